@@ -1,0 +1,38 @@
+"""What every collector is."""
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+from .host import Host
+from .sample import Metric, Sample
+from .servers.roster import Roster
+
+
+class Collector:
+    """One source. It reports raw samples and judges nothing.
+
+    `open` and `collect` raise `Unavailable` or `OSError` when they cannot read. Samples
+    yielded before that are kept, so one bad sensor does not hide its neighbours.
+    """
+
+    name: ClassVar[str]
+    metrics: ClassVar[tuple[Metric, ...]]
+    backends: ClassVar[tuple[str, ...]] = ()  # the first is the default
+    period = 0.0  # least seconds between reads; at most 30, or its series would go stale
+    deadline = 5.0  # a read that takes longer makes the source stale
+    retry_after = 60.0  # seconds between attempts while unsupported or denied
+    needs_server: ClassVar[bool] = False  # left alone while no server's process is in sight
+
+    def __init__(self, host: Host, roster: Roster, backend: str | None = None) -> None:
+        self.host = host
+        self.roster = roster
+        self.backend = backend
+
+    def open(self) -> None:
+        """Take whatever needs privilege. Starts no thread. Called again only after it raises."""
+
+    def collect(self) -> Iterable[Sample]:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Release what `open` took, even if it got only part of the way."""

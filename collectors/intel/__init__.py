@@ -1,0 +1,1 @@
+"""What Intel's memory controllers expose, generation by generation."""

@@ -1,0 +1,46 @@
+"""Every source. To add one, write its file and name it here."""
+
+from . import (
+    amd_bandwidth,
+    bmc,
+    cgroup,
+    cpu,
+    delays,
+    dimm,
+    dimm_sensors,
+    edac,
+    gpu,
+    inventory,
+    ipc,
+    latency,
+    numa,
+    pressure,
+    process,
+    rapl,
+    server,
+    topology,
+    uncore,
+)
+from .base import Collector
+
+COLLECTORS: tuple[type[Collector], ...] = (
+    dimm.DimmCollector,
+    dimm_sensors.DimmSensorsCollector,
+    bmc.BmcCollector,
+    uncore.UncoreCollector,
+    amd_bandwidth.AmdBandwidthCollector,
+    latency.LatencyCollector,
+    topology.TopologyCollector,
+    inventory.InventoryCollector,
+    edac.EdacCollector,
+    cpu.CpuCollector,
+    rapl.RaplCollector,
+    pressure.PressureCollector,
+    server.ServerCollector,
+    process.ProcessCollector,
+    delays.DelaysCollector,
+    numa.NumaCollector,
+    cgroup.CgroupCollector,
+    ipc.IpcCollector,
+    gpu.GpuCollector,
+)

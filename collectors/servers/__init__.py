@@ -1,0 +1,1 @@
+"""Finding inference servers and asking them how they are doing."""

@@ -1,0 +1,59 @@
+"""Tells one kind of server from another, with requests that are harmless on all of them."""
+
+from collections.abc import Callable
+
+from ..health import Denied
+from .client import Client
+from .endpoint import Endpoint
+from .llama import Llama
+from .logs import LogFacts
+from .proxies import LlamaSwap, Ollama, Router
+from .reading import Adapter
+from .sglang import Sglang
+from .vllm import Vllm
+
+
+def identify(client: Client) -> str:
+    props = client.get("/props")
+    if props.status == 503 or (props.status == 200 and props.body.lstrip().startswith(b"{")):
+        return "llama"
+    for path, marker, kind in (
+        ("/running", b'"running"', "llama-swap"),
+        ("/api/version", b'"version"', "ollama"),
+        ("/metrics", b"vllm:", "vllm"),
+        ("/metrics", b"sglang:", "sglang"),
+        ("/get_model_info", b'"model_path"', "sglang"),
+    ):
+        try:
+            reply = client.get(path)
+        except Denied:
+            continue
+        if reply.status == 200 and marker in reply.body:
+            return kind
+    return "llama"
+
+
+def make_adapter(
+    kind: str | None,
+    client: Client,
+    clock: Callable[[], float],
+    log: LogFacts,
+    scrape_metrics: bool,
+    runners: Callable[[], list[Endpoint]],
+) -> Adapter | None:
+    """The adapter for a server; None while it is loading, when a router cannot be told apart."""
+    kind = kind or identify(client)
+    if kind == "vllm":
+        return Vllm(client)
+    if kind == "sglang":
+        return Sglang(client)
+    if kind == "ollama":
+        return Ollama(client, clock, runners)
+    if kind == "llama-swap":
+        return LlamaSwap(client, clock, scrape_metrics)
+    props = client.get("/props")
+    if props.status == 503:
+        return None
+    if props.status == 200 and props.json(dict).get("role") == "router":
+        return Router(client, clock, scrape_metrics)
+    return Llama(client, clock, log, scrape_metrics)

@@ -1,0 +1,105 @@
+"""Keeps track of which process is a given server, and where it listens."""
+
+import os
+
+from ..health import Failed
+from . import launch
+from .endpoint import Endpoint
+from .processes import ProcessTable, ServerProcess, listener_of
+from .roster import Roster, Target
+from .unit import read_unit
+
+UNIT_SECONDS = 30.0  # asking systemd costs a process, so ask rarely while the server lives
+SEARCH_SECONDS = 30.0  # so does looking through every process's sockets
+
+
+class Locator:
+    def __init__(self, target: Target, roster: Roster, table: ProcessTable) -> None:
+        self.root: ServerProcess | None = None
+        self.main: ServerProcess | None = None  # the server proper, below any wrapper
+        self.pids: tuple[int, ...] = ()
+        self.endpoint = target.url
+        self.status: str | None = None
+        self._target, self._roster, self._table = target, roster, table
+        self._asked = float("-inf")
+        self._named_pid = target.pid
+
+    def adopt(self, pid: int) -> None:
+        self._named_pid = pid
+
+    def update(self, now: float, answering: bool) -> bool:
+        """Look again. True if the server is not the process that it was."""
+        before = self.main
+        if self.root and self.root.status() is None:
+            self.root = self.main = None
+            self._asked = float("-inf")
+        if pid := self._find(now, answering):
+            self.root = ServerProcess.find(pid)
+        self.pids = self._table.tree(self.root.pid) if self.root else ()
+        self._choose_main()
+        self.status = self.main.status() if self.main else None
+        if self.main is not before:
+            self.endpoint = self._target.url
+        if self.endpoint is None and self.main:
+            self.endpoint = self._find_endpoint()
+        return self.main is not before
+
+    def _find(self, now: float, answering: bool) -> int | None:
+        """The PID to take up, if it is time to take up another."""
+        target, waited = self._target, now - self._asked
+        if target.unit:
+            if self.root and waited < UNIT_SECONDS:
+                return None
+            self._asked = now
+            self._roster.units[target.name] = unit = read_unit(target.unit)
+            return None if self.root and self.root.pid == unit.pid else unit.pid
+        if self.root:
+            return None
+        if target.command:
+            return self._roster.child_pid
+        if pid := self._named_pid:
+            self._named_pid = None  # once that process ends, its PID may be anyone's
+            return pid
+        if target.url and target.url.is_local and answering and waited >= SEARCH_SECONDS:
+            self._asked = now
+            return listener_of(target.url, self._table)
+        return None
+
+    def _choose_main(self) -> None:
+        if self.root is None:
+            self.main = None
+        elif not (
+            self.main and self.main.kind and self.main.status() and self.main.pid in self.pids
+        ):
+            pid = next((pid for pid in self.pids if self._table.kind(pid)), None)
+            self.main = ServerProcess.find(pid) or self.root
+
+    def _find_endpoint(self) -> Endpoint | None:
+        assert self.main
+        if self.main.kind:
+            return self.main.endpoint()
+        others = (ServerProcess.find(pid) for pid in self.pids[1:8])
+        return next(filter(None, (p.endpoint() for p in (self.main, *others) if p)), None)
+
+    def runners(self) -> list[Endpoint]:
+        """The llama-server processes that this server has started."""
+        inner = (ServerProcess.find(p) for p in self.pids[1:] if self._table.kind(p) == "llama")
+        return [endpoint for p in inner if p and (endpoint := p.stated_endpoint())]
+
+    def sleeps(self) -> bool | None:
+        if self._target.sleeps is None and self.main and self.main.kind:
+            return launch.sleeps_when_idle(self.main.arguments, self.main.environment)
+        return self._target.sleeps
+
+    def api_key(self) -> str | None:
+        if path := self._target.api_key_file:
+            try:
+                with open(path, encoding="utf-8-sig", errors="replace") as file:
+                    return file.read(4096).split()[0]
+            except (OSError, IndexError) as error:
+                why = error.strerror if isinstance(error, OSError) else "it is empty"
+                raise Failed(f"cannot read {path}: {why}", "Correct api_key_file.") from None
+        own = self.main.api_key() if self.main else None
+        # A process that was merely found could be anyone's, so it gets only its own key.
+        named = self._target in self._roster.targets
+        return self._target.api_key or own or (os.environ.get("HWMON_API_KEY") if named else None)

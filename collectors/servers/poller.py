@@ -1,0 +1,73 @@
+"""Asks one server process how it is, with one poll in flight however long it takes."""
+
+from collections.abc import Callable
+
+from ..health import Denied, Unavailable, Unsupported
+from ..worker import Worker
+from .adapters import make_adapter
+from .client import Client, Refused, Silent
+from .locator import Locator
+from .logs import LogFacts
+from .reading import LOADING, Adapter, Hints, Reading
+from .roster import Target
+
+DENIED_PAUSE_SECONDS = 60.0  # the server logs a warning for each refusal
+Outcome = Reading | Exception
+
+
+class Poller:
+    def __init__(
+        self, target: Target, locator: Locator, log: LogFacts, clock: Callable[[], float]
+    ) -> None:
+        self.began = 0.0
+        self._target, self._locator, self._log, self._clock = target, locator, log, clock
+        self._worker: Worker[Outcome] = Worker(f"poll {target.name}", self._poll)
+        self._adapter: Adapter | None = None
+        self._hints = Hints(0, None, None)
+        self._denied: tuple[float, Unavailable] | None = None
+
+    @property
+    def waiting(self) -> bool:
+        return self._worker.busy
+
+    def begin(self, hints: Hints) -> None:
+        self._hints, self.began = hints, hints.now
+        self._worker.begin()
+
+    def outcome(self, timeout: float) -> Outcome | None:
+        return self._worker.result(timeout)
+
+    def stop(self) -> None:
+        self._worker.stop()
+
+    def _poll(self) -> Outcome:
+        try:
+            return self._ask()
+        except (Refused, Silent) as error:
+            # Unless the process is known to be the same, whatever answers next may be another.
+            if isinstance(error, Refused) and not self._locator.main:
+                self._adapter = None
+            return error
+        except Exception as error:
+            return error
+
+    def _ask(self) -> Reading:
+        endpoint, main = self._locator.endpoint, self._locator.main
+        if endpoint is None:
+            raise Unsupported("the process listens on no socket")
+        if self._denied and self._hints.now - self._denied[0] < DENIED_PAUSE_SECONDS:
+            loading = Client(endpoint).get("/health").status == 503
+            return Reading(LOADING) if loading else Reading(problem=self._denied[1])
+        try:
+            self._adapter = self._adapter or make_adapter(
+                self._target.kind or (main.kind if main else None),
+                Client(endpoint, self._locator.api_key()),
+                self._clock,
+                self._log,
+                self._target.scrape_metrics,
+                self._locator.runners,
+            )
+            return self._adapter.poll(self._hints) if self._adapter else Reading(LOADING)
+        except Denied as error:
+            self._adapter, self._denied = None, (self._hints.now, error)
+            return Reading(problem=error)

@@ -1,0 +1,214 @@
+"""One server over time: its process, its answers and its log, brought together as samples."""
+
+from collections.abc import Iterator
+
+import psutil
+
+from ..clock import Clock
+from ..health import Failed, Unavailable, Unsupported
+from ..sample import Sample, printable
+from . import launch, metrics
+from .client import Refused, Silent
+from .locator import Locator
+from .logs import FileFollower, JournalFollower, LogFacts
+from .poller import Outcome, Poller
+from .processes import ProcessTable, Work, measure_work
+from .reading import LOADING, SLEEPING, Hints, Reading, Totals
+from .roster import Roster, Server, Target
+from .stall import StallClock
+
+SILENT_SECONDS = 5.0
+WORKING_CORES = 0.05  # answering hwmon's polls takes far less
+LOAD_STEP_BYTES = 1 << 20
+
+
+class Watch:
+    def __init__(self, target: Target, roster: Roster, table: ProcessTable, clock: Clock) -> None:
+        self.target = target
+        self.locator = Locator(target, roster, table)
+        self.problem: Exception | None = None
+        self.last_alive = self._time = clock.now()
+        self._roster, self._clock = roster, clock
+        self._log = roster.child_log if target.command else LogFacts(target.cache_pattern)
+        self._follower: FileFollower | JournalFollower | None = None
+        if target.log:
+            self._follower = FileFollower(target.log, self._log)
+        elif target.unit:
+            self._follower = JournalFollower(target.unit, self._log)
+        self._totals = Totals()
+        self._load_seconds: float | None = None
+        self._poller = Poller(target, self.locator, self._log, clock.now)
+        self._reading: Reading | None = None
+        self._forget_process()
+
+    def _forget_process(self) -> None:
+        self._was_ready = self._refused = self._timed_out = False
+        self._loading_since: float | None = None
+        self._stall = StallClock()
+        self._work: Work | None = None
+        self._working: bool | None = None
+        self._worked_since_poll = False
+        self._most_resident = 0
+
+    def begin(self) -> None:
+        """Look at the process, and send a poll unless one is still out."""
+        now = self._clock.now()
+        self._elapsed, self._time = now - self._time, now
+        self._take(self._poller.outcome(0))
+        known = self.locator.main is not None
+        changed = self.locator.update(now, answering=self._reading is not None)
+        # A URL's process is found only once it answers; that is no new server.
+        if changed and (known or self._reading is None):
+            self._poller.stop()
+            self._poller = Poller(self.target, self.locator, self._log, self._clock.now)
+            self._reading, self.problem = None, None
+            self._forget_process()
+            if known:
+                self._log.forget_tasks()
+        self._measure_work()
+        if self.locator.endpoint and not self._poller.waiting:
+            main = self.locator.main
+            working = self._worked_since_poll if main and main.kind else self._working or None
+            self._poller.begin(Hints(now, working, self.locator.sleeps()))
+            self._worked_since_poll = False
+
+    def _measure_work(self) -> None:
+        if not self.locator.pids:
+            self._work = self._working = None
+            return
+        self.last_alive = self._time
+        work, before = measure_work(self.locator.pids), self._work
+        self._work = work
+        self._most_resident = max(self._most_resident, work.resident_bytes)
+        if before and self._elapsed > 0:
+            cores = (work.cpu_seconds - before.cpu_seconds) / self._elapsed
+            paging_in = work.read_bytes - before.read_bytes > LOAD_STEP_BYTES
+            self._working = cores >= WORKING_CORES or paging_in
+            self._worked_since_poll |= self._working
+
+    def _take(self, outcome: Outcome | None) -> None:
+        if outcome is None:
+            return
+        self._refused, self._timed_out = isinstance(outcome, Refused), isinstance(outcome, Silent)
+        if isinstance(outcome, Reading):
+            self._reading, self.problem = outcome, outcome.problem
+            self._was_ready |= outcome.state != LOADING
+        elif not self._timed_out:
+            self._reading, self.problem = None, None if self._refused else outcome
+
+    def finish(self, timeout: float) -> Iterator[Sample]:
+        self._take(self._poller.outcome(timeout))
+        name, reading = self.target.name, self._reading
+        waited = self._clock.now() - self._poller.began if self._poller.waiting else 0
+        silent = self._timed_out or waited >= SILENT_SECONDS
+        loading = self._loading()
+        self._time_load(loading)
+        self._run_stall_clock(loading, silent or waited >= self._elapsed > 0)
+        unit = self._roster.units.get(name)
+        yield from metrics.UP.if_known(self._up(loading, silent), name)
+        yield metrics.LOADING.sample(int(loading), name)
+        yield metrics.STALLED.sample(round(self._stall.seconds, 1), name)
+        yield from metrics.LOAD_SECONDS.if_known(self._load_seconds, name)
+        if unit:
+            yield metrics.STOPPED.sample(int(unit.stopped_on_purpose), name)
+        totals = self._totals.update({self._poller: reading.totals} if reading else {})
+        for key, value in (self._log.totals | totals).items():
+            yield metrics.TOTALS[key].sample(round(value, 3), name)
+        if reading and not loading:
+            yield from self._gauges(reading)
+        self._explain_blindness(silent)
+
+    def _gauges(self, reading: Reading) -> Iterator[Sample]:
+        name, main = self.target.name, self.locator.main
+        flags = launch.fingerprint(main.arguments) if main else ""
+        yield metrics.INFO.sample(1, name, printable(reading.model), flags)
+        yield metrics.SLEEPING.sample(int(reading.state == SLEEPING), name)
+        for metric, value in (
+            (metrics.BUSY, reading.busy),
+            (metrics.PREFILLING, reading.prefilling),
+            (metrics.QUEUED, reading.queued),
+            (metrics.CONTEXT, reading.context),
+            (metrics.CONTEXT_CEILING, reading.context_ceiling),
+            (metrics.FAILED_MODELS, reading.failed_models),
+            (metrics.CACHE_HITS, self._log.cache_hit_ratio),
+        ):
+            yield from metric.if_known(value, name)
+
+    def _loading(self) -> bool:
+        if self._reading:
+            return self._reading.state == LOADING
+        main = self.locator.main
+        if main is None or self._was_ready or self.problem:
+            return False
+        # Some servers bind their port, or answer on it, only once the model is in.
+        return bool(self.locator.endpoint or (main.kind and main.shares_network()))
+
+    def _up(self, loading: bool, silent: bool) -> int | None:
+        if loading or self._refused:
+            return 0
+        if self.locator.endpoint is None:
+            return int(self.locator.main is not None)
+        if silent:  # some builds answer nothing in the middle of a batch
+            busy = bool(self._reading and self._reading.busy)
+            return int(busy if self._working is None else self._working)
+        return 1 if self._reading else None
+
+    def _time_load(self, loading: bool) -> None:
+        if loading and self._loading_since is None:
+            main, first = self.locator.main, not self._was_ready
+            age = self._clock.wall() - main.started if main and first else 0
+            self._loading_since = self._time - max(age, 0)
+        elif not loading and self._loading_since is not None:
+            if self._reading:
+                self._load_seconds = round(self._clock.now() - self._loading_since, 1)
+            self._loading_since = None
+
+    def _run_stall_clock(self, loading: bool, unanswered: bool) -> None:
+        reading, work = self._reading, self._work
+        frozen = self.locator.status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        busy = bool(reading and (reading.busy or reading.queued))
+        port_closed = self._refused and self.locator.main is not None
+        progress: object
+        if loading:
+            # Without its process in sight, a load's progress cannot be judged.
+            pending = work is not None
+            progress = (work and work.read_bytes, self._most_resident // LOAD_STEP_BYTES)
+        else:
+            pending = busy or unanswered or frozen or port_closed
+            progress = reading and (
+                {key: value for key, value in reading.totals.items() if key != "decode_seconds"},
+                reading.progress,
+            )
+        decoding = reading is not None and reading.prefilling == 0 and busy and not unanswered
+        computing = self._working is not False and not frozen and not decoding
+        self._stall.update(self._elapsed, pending, progress, computing)
+
+    def _explain_blindness(self, silent: bool) -> None:
+        main = self.locator.main
+        if main and main.kind and self.locator.endpoint is None and not main.shares_network():
+            self.problem = Unsupported(
+                "the server is in another network namespace, such as a container's",
+                "Name its published port with --server URL.",
+            )
+        elif self._follower and not silent:
+            try:
+                self._follower.catch_up()
+            except OSError as error:
+                self.problem = self.problem or Failed(
+                    f"cannot read the log: {error.strerror}", "Correct the server's `log`."
+                )
+            except Unavailable as error:
+                self.problem = self.problem or error
+
+    def server(self) -> Server | None:
+        main = self.locator.main
+        if main is None:
+            return None
+        return Server(
+            self.target.name, main.pid, main.started, self.locator.pids, self.locator.endpoint
+        )
+
+    def close(self) -> None:
+        self._poller.stop()
+        if self._follower:
+            self._follower.close()
