@@ -1,0 +1,1 @@
+"""The configuration: its shape, its values, and reading it from YAML."""

@@ -1,0 +1,218 @@
+"""Turns a configuration file into Settings, or says exactly what is wrong with it."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar, cast
+from urllib.parse import urlsplit
+
+from hwmon.collectors.registry import COLLECTORS
+from hwmon.collectors.sample import printable
+from hwmon.collectors.servers.endpoint import Endpoint
+from hwmon.collectors.servers.roster import KINDS, Target
+from hwmon.config import values
+from hwmon.config.document import Invalid, Node, parse, read_text
+from hwmon.config.settings import Channel, Retention, Settings, Supervision
+from hwmon.errors import ConfigError
+from hwmon.findings import ADVICE, SEVERITIES
+
+T = TypeVar("T")
+Parser = Callable[[str, Node], T]  # takes the key's name, for messages
+MAX_LIST = 64
+
+
+def load(path: str) -> Settings:
+    try:
+        root = parse(read_text(path))
+        return Settings() if root.value is None else _SETTINGS("the file", root)
+    except Invalid as error:
+        raise ConfigError(f"{path}:{error.line}: {printable(error.message, 600)}") from None
+
+
+def _scalar(convert: Callable[[str], T], secret: bool = False) -> Parser[T]:
+    def parser(key: str, node: Node) -> T:
+        if not isinstance(node.value, str):
+            raise Invalid(node.line, f"{key} takes a single value")
+        try:
+            return convert(node.value)
+        except ValueError as error:
+            shown = "" if secret else f" {node.value[:60]!r}"
+            raise Invalid(node.line, f"bad value{shown} for {key}: {error}") from None
+
+    return parser
+
+
+def _pairs(key: str, node: Node) -> Iterator[tuple[str, int, Node]]:
+    if not node.is_mapping:
+        raise Invalid(
+            node.line, f"{key} takes lines of `name: value`, with a space after the colon"
+        )
+    seen = set()
+    for name, value in cast("list[tuple[Node, Node]]", node.value):
+        text = name.value if isinstance(name.value, str) else ""
+        if values.spelled(text) in seen:
+            raise Invalid(name.line, f"{text[:60]} is given twice")
+        seen.add(values.spelled(text))
+        yield text, name.line, value
+
+
+def _record(build: Callable[..., T], fields: Mapping[str, Parser[Any]]) -> Parser[T]:
+    def parser(key: str, node: Node) -> T:
+        arguments = {}
+        for text, line, value in _pairs(key, node):
+            name = values.spelled(text)
+            if name not in fields:
+                raise Invalid(line, f"unknown key {text[:60]!r}; {values.nearest(text, fields)}")
+            if value.value is not None:  # a key with everything under it commented out
+                arguments[name] = fields[name](name, value)
+        try:
+            return build(**arguments)
+        except ValueError as error:
+            raise Invalid(node.line, str(error)) from None
+
+    return parser
+
+
+def _list(item: Parser[T]) -> Parser[tuple[T, ...]]:
+    def parser(key: str, node: Node) -> tuple[T, ...]:
+        is_list = isinstance(node.value, list) and not node.is_mapping
+        nodes = cast("list[Node]", node.value) if is_list else [node]
+        if len(nodes) > MAX_LIST:
+            raise Invalid(node.line, f"{key} has more than {MAX_LIST} entries")
+        return tuple(item(key, each) for each in nodes)
+
+    return parser
+
+
+def _collector(backends: tuple[str, ...]) -> Parser[str]:
+    def convert(text: str) -> str:
+        try:
+            return "on" if values.switch(text) else "off"
+        except ValueError:
+            return values.one_of("on", "off", *backends)(text)
+
+    return _scalar(convert)
+
+
+def _slot_names(key: str, node: Node) -> dict[str, str]:
+    return {name: _TEXT(name, value) for name, _, value in _pairs(key, node)}
+
+
+def _command(key: str, node: Node) -> tuple[str, ...]:
+    if isinstance(node.value, str):  # split as a shell would, but run without one
+        return tuple(_scalar(shlex.split, secret=True)(key, node))
+    return _list(_scalar(values.line, secret=True))(key, node)
+
+
+def _pattern(text: str) -> str:
+    try:
+        groups = re.compile(text).groupindex.keys()
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    if not (groups >= {"hits", "misses"} or "percent" in groups):
+        raise ValueError("needs the groups (?P<hits>…) and (?P<misses>…), or (?P<percent>…)")
+    return text
+
+
+def _webhook(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("expected an http:// or https:// URL")
+    return text
+
+
+def _target(**fields: Any) -> Target:
+    if not fields.keys() & {"name", "url", "pid", "unit"}:
+        raise ValueError("a server needs a url, a pid or a unit")
+    if fields.keys() >= {"pid", "unit"}:
+        raise ValueError("a server has a pid or a unit, not both")
+    fields.setdefault("name", Target.default_name(fields.get("unit"), fields.get("url")))
+    return Target(**fields)
+
+
+def _channel(**fields: Any) -> Channel:
+    if bool(fields.get("webhook")) == bool(fields.get("command")):
+        raise ValueError("a notification has either a webhook or a command")
+    return Channel(**fields)
+
+
+def _servers(key: str, node: Node) -> tuple[Target, ...]:
+    servers = _list(_SERVER)(key, node)
+    if len({server.name for server in servers}) < len(servers):
+        raise Invalid(node.line, "two servers have the same name; give each its own `name`")
+    return servers
+
+
+def _history(key: str, node: Node) -> Retention:
+    if isinstance(node.value, str):
+        return Retention(enabled=_SWITCH(key, node))
+    return _RETENTION(key, node)
+
+
+_TEXT = _scalar(values.line)
+_PATH = _scalar(lambda text: os.path.expanduser(values.line(text)))
+_SWITCH = _scalar(values.switch)
+_SERVER = _record(
+    _target,
+    {
+        "name": _TEXT,
+        "url": _scalar(Endpoint.parse, secret=True),
+        "pid": _scalar(values.PID),
+        "unit": _scalar(values.unit_name),
+        "kind": _scalar(values.one_of(*KINDS)),
+        "api_key": _scalar(values.line, secret=True),
+        "api_key_file": _PATH,
+        "log": _PATH,
+        "cache_pattern": _scalar(_pattern),
+        "sleeps": _SWITCH,
+        "scrape_metrics": _SWITCH,
+        "restart": _SWITCH,
+    },
+)
+_RETENTION = _record(
+    Retention,
+    {
+        "enabled": _SWITCH,
+        "keep": _scalar(values.duration(60, 4e8)),
+        "max_size": _scalar(values.size),
+    },
+)
+_SUPERVISION = _record(
+    Supervision,
+    {
+        "stall_timeout": _scalar(values.STALL_TIMEOUT),
+        "stop_timeout": _scalar(values.duration(0.1, 3600)),
+        "max_restarts": _scalar(values.whole_number(0, 1000)),
+        "restart_window": _scalar(values.duration(1, 4e7)),
+        "restart_off_gpu": _SWITCH,
+        "dry_run": _SWITCH,
+    },
+)
+_CHANNEL = _record(
+    _channel,
+    {
+        "webhook": _scalar(_webhook, secret=True),
+        "command": _command,
+        "format": _scalar(values.one_of("json", "text")),
+        "min_severity": _scalar(values.one_of(*SEVERITIES)),
+    },
+)
+_SETTINGS = _record(
+    Settings,
+    {
+        "listen": _scalar(values.address),
+        "interval": _scalar(values.INTERVAL),
+        "state_dir": _PATH,
+        "user": _TEXT,
+        "throttle_point": _scalar(values.celsius),
+        "collectors": _record(dict, {c.name: _collector(c.backends) for c in COLLECTORS}),
+        "slot_names": _slot_names,
+        "acknowledge": _list(_scalar(values.one_of(*ADVICE))),
+        "servers": _servers,
+        "supervisor": _SUPERVISION,
+        "history": _history,
+        "notifications": _list(_CHANNEL),
+        "fan_file": _PATH,
+    },
+)

@@ -1,0 +1,126 @@
+"""Single values, in the ways that people write them. Each parser raises ValueError."""
+
+import re
+from collections.abc import Callable, Iterable
+
+_NUMBER = r"([0-9]{1,12}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})"
+_SECONDS = {
+    **dict.fromkeys(("ms", "msec"), 0.001),
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("w", "week", "weeks"), 604800),
+}
+_BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+_SWITCH = {
+    **dict.fromkeys(("on", "yes", "y", "true", "1", "enabled"), True),
+    **dict.fromkeys(("off", "no", "n", "false", "0", "disabled"), False),
+}
+
+DEFAULT_ADDRESS = ("127.0.0.1", 9478)
+
+
+def spelled(word: str) -> str:
+    """One spelling for `State-Dir`, `state dir` and `state_dir`."""
+    return re.sub(r"[-\s]+", "_", word.strip().lower())
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    import difflib
+
+    valid = list(choices)
+    close = difflib.get_close_matches(spelled(word)[:80], valid, n=1)
+    return f"did you mean {close[0]}?" if close else f"expected one of: {', '.join(valid)}"
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        for choice in choices:
+            if spelled(choice) == spelled(text):
+                return choice
+        raise ValueError(nearest(text, choices))
+
+    return parse
+
+
+def switch(text: str) -> bool:
+    if text.lower() not in _SWITCH:
+        raise ValueError(nearest(text, ("on", "off")))
+    return _SWITCH[text.lower()]
+
+
+def duration(least: float, most: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        rest, seconds = text.strip().lower(), 0.0
+        while True:
+            match = re.match(rf"{_NUMBER} ?([a-z]*) ?", rest)
+            rest = rest[match.end() :] if match else rest
+            if not match or match[2] not in _SECONDS or (not match[2] and (rest or seconds)):
+                raise ValueError("expected a time, such as 30, 1.5s, 5m or 2h")
+            seconds += float(match[1]) * _SECONDS[match[2]]
+            if not rest:
+                break
+        if not least <= seconds <= most:
+            raise ValueError(f"expected between {least:g} and {most:.0f} seconds")
+        return seconds
+
+    return parse
+
+
+def celsius(text: str) -> float:
+    match = re.fullmatch(rf"{_NUMBER} ?(?:[°º]|deg(?:rees)?)? ?(?:c|℃|celsius)?", text.lower())
+    if not match or not 40 <= float(match[1]) <= 125:
+        raise ValueError("expected degrees Celsius between 40 and 125, such as 78 or 78C")
+    return float(match[1])
+
+
+def size(text: str) -> int:
+    match = re.fullmatch(rf"{_NUMBER} ?([kmg]i?)?b?", text.lower())
+    if not match or (count := float(match[1]) * _BYTES[match[2] or ""]) < 10**6:
+        raise ValueError("expected a size of at least 1MB, such as 200MB or 1GiB")
+    return int(count)
+
+
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch("[0-9]{1,10}", text) or not least <= int(text) <= most:
+            raise ValueError(f"expected a whole number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+def address(text: str) -> tuple[str, int]:
+    """`HOST:PORT`, `[IPv6]:PORT`, `:PORT` for every interface, or just a port on loopback."""
+    pattern = r"(?:http://)?(?:(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]{0,253})):)?([0-9]{1,5})/?"
+    match = re.fullmatch(pattern, text.strip().lower())
+    if not match or int(match[3]) > 65535:
+        raise ValueError("expected HOST:PORT, such as 127.0.0.1:9478")
+    host = match[1] or match[2]
+    return DEFAULT_ADDRESS[0] if host is None else host or "0.0.0.0", int(match[3])
+
+
+def format_address(address: tuple[str, int]) -> str:
+    host, port = address
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def line(text: str) -> str:
+    if not text or not text.isprintable():
+        raise ValueError("expected one line of text")
+    return text
+
+
+def unit_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_:.@\\-]{0,240}", text):
+        raise ValueError("expected the name of one systemd service, such as llama-server.service")
+    if text.endswith((".target", ".socket", ".mount", ".slice", ".scope", ".timer", ".path")):
+        raise ValueError("expected a service")
+    return text if text.endswith(".service") else f"{text}.service"
+
+
+# Shared by flags and the file.
+INTERVAL = duration(0.05, 3600)
+STALL_TIMEOUT = duration(1, 7 * 86400)
+PID = whole_number(1, 2**22)  # PID_MAX_LIMIT

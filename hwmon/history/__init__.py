@@ -1,0 +1,1 @@
+"""Samples over time: in memory, on disk, and as recordings."""

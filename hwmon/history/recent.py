@@ -1,0 +1,134 @@
+"""The last few minutes of every series, as the rules see them."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+
+from hwmon.collectors.sample import Labels, Metric, Sample
+
+KEEP_SECONDS = 420.0  # the longest window that a rule uses, with some to spare
+MAX_GAP_SECONDS = 90.0  # nothing is inferred across a longer one
+LEAST_LIFE_SECONDS = 20.0
+_SWEEP_SECONDS = 60.0
+
+
+class Series:
+    """Points in time order. A counter is kept as its rise since first seen, so it never falls."""
+
+    __slots__ = ("_before_fall", "expires", "last", "times", "values")
+
+    def __init__(self) -> None:
+        self.times = array("d")
+        self.values = array("d")
+        self.last = 0.0  # as it was read
+        self.expires = 0.0
+        self._before_fall: float | None = None
+
+    def append(self, time: float, value: float, is_counter: bool) -> None:
+        times, values = self.times, self.values
+        step = time - times[-1] if times else MAX_GAP_SECONDS + 1
+        if step <= 0:
+            return
+        if step > MAX_GAP_SECONDS:
+            del times[:], values[:]
+        times.append(time)
+        values.append(self._cumulative(value) if is_counter else value)
+        self.last = value
+        # A series lapses once it has missed a couple of its own beats.
+        self.expires = time + min(max(2.5 * step, LEAST_LIFE_SECONDS), MAX_GAP_SECONDS)
+
+    def _cumulative(self, value: float) -> float:
+        before_fall, self._before_fall = self._before_fall, None
+        if not self.values:
+            return 0.0
+        if value < self.last:  # a reset or a wrap: how far it rose is unknown
+            self._before_fall = self.last
+            return self.values[-1]
+        # If it is straight back where it was, the fall was one bad reading.
+        start = before_fall if before_fall is not None and value >= before_fall else self.last
+        return self.values[-1] + value - start
+
+    def at(self, time: float) -> float | None:
+        """The last value at or before a time."""
+        index = bisect_right(self.times, time + 1e-3)
+        return self.values[index - 1] if index else None
+
+    def start_of(self, seconds: float) -> int:
+        """The point from which the last `seconds` are covered, or the first."""
+        return max(bisect_right(self.times, self.times[-1] - seconds + 1e-3) - 1, 0)
+
+    def recent(self, seconds: float, at_least: int = 1) -> Sequence[float]:
+        start = bisect_left(self.times, self.times[-1] - seconds)
+        return self.values[max(min(start, len(self.values) - at_least), 0) :]
+
+    def rise(self, seconds: float) -> float:
+        return self.values[-1] - self.values[self.start_of(seconds)]
+
+    def span(self, seconds: float) -> float:
+        """How much time `rise(seconds)` really covers."""
+        return self.times[-1] - self.times[self.start_of(seconds)]
+
+    def rate(self, seconds: float) -> float | None:
+        span = self.span(seconds)
+        return self.rise(seconds) / span if span > 0 else None
+
+
+class History:
+    def __init__(self) -> None:
+        self.now = 0.0
+        self._series: dict[Metric, dict[Labels, Series]] = {}
+        self._swept = 0.0
+
+    def add(self, time: float, samples: Iterable[Sample]) -> None:
+        for metric, labels, value in samples:
+            try:
+                series = self._series[metric][labels]
+            except KeyError:
+                series = self._series.setdefault(metric, {})[labels] = Series()
+            series.append(time, value, metric.is_counter)
+
+    def advance(self, now: float) -> None:
+        self.now = now
+        if now - self._swept >= _SWEEP_SECONDS:
+            self._swept = now
+            self._forget(now - KEEP_SECONDS)
+
+    def _forget(self, before: float) -> None:
+        for family in self._series.values():
+            for labels, series in list(family.items()):
+                old = bisect_left(series.times, before)
+                if old == len(series.times):
+                    del family[labels]
+                else:
+                    del series.times[:old], series.values[:old]
+
+    def all(self, metric: Metric) -> dict[Labels, Series]:
+        """The metric's series that are still current."""
+        family = self._series.get(metric)
+        return {k: s for k, s in family.items() if s.expires >= self.now} if family else {}
+
+    def get(self, metric: Metric, *labels: str) -> Series | None:
+        series = self._series.get(metric, {}).get(labels)
+        return series if series and series.expires >= self.now else None
+
+    def value(self, metric: Metric, *labels: str) -> float | None:
+        series = self.get(metric, *labels)
+        return series.last if series else None
+
+    def rate(self, metric: Metric, seconds: float, *labels: str) -> float | None:
+        series = self.get(metric, *labels)
+        return series.rate(seconds) if series else None
+
+    def values(self, metric: Metric, *first_labels: str) -> dict[Labels, float]:
+        """The latest values of the series whose labels begin with `first_labels`."""
+        count = len(first_labels)
+        return {k: s.last for k, s in self.all(metric).items() if k[:count] == first_labels}
+
+    def newest_labels(self, metric: Metric, *first_labels: str) -> Labels | None:
+        """For series that speak through their labels, the one that spoke last."""
+        count = len(first_labels)
+        found = [(s.times[-1], k) for k, s in self.all(metric).items() if k[:count] == first_labels]
+        return max(found)[1] if found else None
+
+    def samples(self) -> list[Sample]:
+        return [Sample(m, k, s.last) for m in self._series for k, s in self.all(m).items()]

@@ -1,0 +1,108 @@
+"""This machine's own decode speed for a model, by context depth and concurrency."""
+
+import math
+from typing import Any, NamedTuple
+
+from hwmon.collectors.servers import metrics
+from hwmon.rules.context import Context
+from hwmon.rules.pace import Pace
+
+TOPIC = "baselines"
+MATURE_SECONDS = 10.0
+HORIZON_SECONDS = 1800.0  # of decoding; older speeds fade
+MAX_MODELS = 32
+SHALLOW = 256  # depths below this are all alike
+FAR = 2.5  # times deeper than anything learned, where the trend so far says nothing
+
+
+class Cell(NamedTuple):
+    """The mean of what was seen in one band of depth, at one concurrency."""
+
+    busy: int
+    depth: float
+    speed: float
+    tokens_per_step: float | None
+    cache_hits: float | None
+    seconds: float
+
+
+class Baseline(NamedTuple):
+    like: Cell  # the nearest conditions that have been seen
+    expected: float  # the least speed that the present depth and concurrency account for
+    usual: Cell  # the best conditions that have been seen
+
+
+def cell_key(depth: float | None, busy: int) -> str:
+    return f"{busy}/{round(3 * math.log2(max(depth or 0, SHALLOW)))}"
+
+
+def model_key(context: Context, server: str) -> str:
+    info = context.history.newest_labels(metrics.INFO, server)
+    return f"{server}/{info[1] if info else ''}"
+
+
+def _record(context: Context, server: str) -> dict[str, Any]:
+    record: dict[str, Any] = context.learned.get(TOPIC, {}).get(model_key(context, server), {})
+    return record
+
+
+def last_healthy(context: Context, server: str) -> float:
+    """When decode was last seen at its baseline."""
+    return min(float(_record(context, server).get("healthy", 0)), context.now)
+
+
+def baseline_for(context: Context, server: str, depth: float | None, busy: int) -> Baseline | None:
+    stored = {
+        key: Cell(*fields) for key, fields in _record(context, server).get("cells", {}).items()
+    }
+    cells = {key: cell for key, cell in stored.items() if cell.seconds >= MATURE_SECONDS}
+    if not cells:
+        return None
+    deep = max(depth or 0, SHALLOW)
+    fewest = min(cell.busy for cell in cells.values())
+    usual = min((c for c in cells.values() if c.busy == fewest), key=lambda cell: cell.depth)
+    if like := cells.get(cell_key(depth, busy)):
+        return Baseline(like, like.speed, usual)
+    like = min(
+        cells.values(),
+        key=lambda c: abs(math.log(deep / c.depth)) + 2 * abs(math.log(busy / c.busy)),
+    )
+    slower = _depth_allowance(list(cells.values()), like, deep) * max(busy / like.busy, 1)
+    return Baseline(like, like.speed / slower, usual)
+
+
+def _depth_allowance(cells: list[Cell], like: Cell, depth: float) -> float:
+    """How much longer a token may take at an unseen depth. Time is at worst linear in depth."""
+    ratio = max(depth / like.depth, 1)
+    shallower = [c for c in cells if c.busy == like.busy and c.depth < like.depth / 1.2]
+    if ratio >= FAR or not shallower:
+        return ratio
+    before = max(shallower, key=lambda cell: cell.depth)
+    elasticity = math.log(before.speed / like.speed) / math.log(like.depth / before.depth)
+    return float(ratio ** min(0.25 + 1.5 * max(elasticity, 0), 1))
+
+
+def remember(context: Context, server: str, pace: Pace) -> None:
+    """Take a healthy pace into the baseline."""
+    models = context.learned.setdefault(TOPIC, {})
+    record = models.setdefault(model_key(context, server), {"cells": {}})
+    since = last_healthy(context, server)
+    weight = sum(stretch.seconds for stretch in pace.stretches if stretch.end > since + 1e-3)
+    if not weight:
+        return
+    record["healthy"] = round(pace.stretches[0].end, 3)
+    hits = context.history.value(metrics.CACHE_HITS, server)
+    new = (max(pace.depth or 0, SHALLOW), pace.speed, pace.tokens_per_step, hits)
+    key = cell_key(pace.depth, pace.busy)
+    old = Cell(*record["cells"].get(key, (pace.busy, *new, 0)))
+    seconds = min(old.seconds + weight, HORIZON_SECONDS)
+    means = [_blend(a, b, weight / seconds) for a, b in zip(old[1:5], new, strict=True)]
+    record["cells"][key] = [pace.busy, *means, round(seconds, 1)]
+    if len(models) > MAX_MODELS:
+        del models[min(models, key=lambda name: models[name]["healthy"])]
+
+
+def _blend(old: float | None, new: float | None, share: float) -> float | None:
+    if old is None or new is None:
+        return new if old is None else old
+    return float(f"{old + (new - old) * share:.6g}")

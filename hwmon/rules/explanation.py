@@ -1,0 +1,61 @@
+"""The reasoning by elimination that `hwmon explain` prints."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hwmon.collectors.health import Health
+from hwmon.collectors.servers import metrics
+from hwmon.findings import INFO, Finding, worst_first
+from hwmon.rules.causes import FAULTS, faults_slowing
+from hwmon.rules.context import Context
+from hwmon.rules.decode_slow import pace_and_baseline
+from hwmon.rules.suspects import Suspect, instructions_per_cycle, survey
+
+
+def explain(
+    context: Context, findings: list[Finding], health: Mapping[str, Health]
+) -> dict[str, Any]:
+    """About the server that is slowest, or else the busiest. `findings` are the open ones."""
+    slow = next(iter(worst_first(f for f in findings if f.id == "decode_slow")), None)
+    history = context.history
+    servers = [labels[0] for labels in history.all(metrics.UP) | history.all(metrics.TOKENS)]
+    busiest = max(servers, key=lambda name: history.value(metrics.BUSY, name) or 0, default="")
+    server = slow.subject if slow else busiest
+    pace, baseline = context.once(pace_and_baseline, server)
+    fitting = [finding.key for finding in faults_slowing(context, server)]
+
+    def likelihood(finding: Finding) -> tuple[int, ...]:
+        return (
+            not (slow and finding.id == slow.cause),
+            fitting.index(finding.key) if finding.key in fitting else len(fitting),
+            -finding.rank,
+            finding.id not in FAULTS,
+        )
+
+    suspects = sorted((f for f in findings if f.id != "decode_slow"), key=likelihood)
+    cause = None
+    if slow and not (suspects and suspects[0].id == slow.cause):
+        cause = slow
+    elif suspects and suspects[0].severity != INFO and (slow or not baseline):
+        cause = suspects.pop(0)
+    cleared, unseen = survey(context, server)
+    return {
+        "server": server or None,
+        "tokens_per_second": pace and round(pace.speed, 2),
+        "baseline_tokens_per_second": baseline and round(baseline.like.speed, 2),
+        "instructions_per_cycle": instructions_per_cycle(context, server),
+        "slowdown": slow and slow.document(),
+        "cause": slow.cause if slow else cause and cause.id,
+        "likeliest": cause and cause.document(),
+        "suspects": [finding.document() for finding in suspects],
+        "ruled_out": [{"suspect": s.title, "figure": figure} for s, figure in cleared],
+        "unchecked": [_unchecked(suspect, health) for suspect in unseen],
+    }
+
+
+def _unchecked(suspect: Suspect, health: Mapping[str, Health]) -> dict[str, str]:
+    source = health.get(suspect.collector)
+    if source and source.reason:
+        return {"suspect": suspect.title, "reason": source.reason, "remedy": source.remedy}
+    reason = "no figure for it has been read" if source else "the recording has no series for it"
+    return {"suspect": suspect.title, "reason": reason, "remedy": ""}

@@ -1,0 +1,97 @@
+"""When a warming DIMM will reach a temperature.
+
+Heating is roughly T(t) = final - gap * exp(-t / tau). Every load starts steeply, so the slope
+alone says little: what tells a harmless warm-up from a climb to the throttle point is how fast
+the slope is fading. For each of several time constants the fit is linear; of those that the
+readings cannot rule out, the most hopeful is believed.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+TIME_CONSTANTS = (30, 45, 65, 90, 125, 170, 230, 320, 450, 650, 1000, 1800, 1e5)
+LEAST_SECONDS = 30.0
+LEAST_POINTS = 4
+BIN_SECONDS = 10.0
+STRAY_CELSIUS = 3.0
+LEAST_NOISE_CELSIUS = 0.3  # rounding to whole degrees alone gives 0.29
+PLAUSIBLE_VARIANCES = 4.0  # two standard deviations
+
+Point = tuple[float, float]  # seconds before the last reading (so at most 0), and degrees
+
+
+class Curve(NamedTuple):
+    level: float  # now
+    slope: float  # degrees a second, now
+    tau: float
+    error: float
+
+    def seconds_to(self, target: float) -> float:
+        if self.level >= target:
+            return 0.0
+        still_to_rise = self.slope * self.tau
+        if still_to_rise <= target - self.level:
+            return math.inf
+        return -self.tau * math.log(1 - (target - self.level) / still_to_rise)
+
+
+class Forecast(NamedTuple):
+    slope: float
+    likely: float  # seconds, by the best fit
+    latest: float  # by the most hopeful fit that is still plausible
+
+
+def without_strays(times: Sequence[float], values: Sequence[float]) -> list[Point]:
+    points = []
+    for index, value in enumerate(values):
+        start = max(min(index - 2, len(values) - 5), 0)
+        around = sorted(values[start : start + 5])
+        # On a steep ramp, the readings at either end lie well away from their neighbours' median.
+        steepness = around[-2] - around[1] if len(around) == 5 and index - start != 2 else 0
+        if abs(value - around[len(around) // 2]) <= STRAY_CELSIUS + min(steepness, 4):
+            points.append((times[index] - times[-1], value))
+    return points
+
+
+def binned(points: list[Point]) -> list[Point]:
+    bins: dict[int, list[Point]] = {}
+    for point in points:
+        bins.setdefault(int(-point[0] // BIN_SECONDS), []).append(point)
+    return [(sum(t for t, _ in b) / len(b), sum(v for _, v in b) / len(b)) for b in bins.values()]
+
+
+def current_climb(points: list[Point]) -> list[Point]:
+    """The points since the last trough or plateau: an earlier load says nothing of this one."""
+    start, lowest = 0, math.inf
+    for index in reversed(range(len(points))):
+        lowest = min(lowest, points[index][1])
+        if points[index][1] > lowest + 2:
+            start = index
+            break
+    foot = max((i for i in range(start, len(points)) if points[i][1] <= lowest + 1), default=0)
+    return points[foot:]
+
+
+def fit(points: list[Point], tau: float) -> Curve:
+    shape = [-tau * math.expm1(-t / tau) for t, _ in points]  # 0 now, with a slope of 1
+    mean_x, mean_y = sum(shape) / len(points), sum(v for _, v in points) / len(points)
+    xs, ys = [x - mean_x for x in shape], [v - mean_y for _, v in points]
+    covariance = sum(x * y for x, y in zip(xs, ys, strict=True))
+    slope = covariance / sum(x * x for x in xs)
+    return Curve(mean_y - slope * mean_x, slope, tau, sum(y * y for y in ys) - slope * covariance)
+
+
+def forecast(points: list[Point], target: float) -> Forecast | None:
+    """None if the points are too few to show a trend, or are not rising."""
+    if len(points) < LEAST_POINTS or points[-1][0] - points[0][0] < LEAST_SECONDS:
+        return None
+    curves = [fit(points, tau) for tau in TIME_CONSTANTS]
+    best = min(curves, key=lambda curve: curve.error)
+    if best.slope <= 0:
+        return None
+    variance = max(best.error / (len(points) - 3), LEAST_NOISE_CELSIUS**2)
+    plausible = (c for c in curves if c.error <= best.error + PLAUSIBLE_VARIANCES * variance)
+    return Forecast(
+        best.slope, best.seconds_to(target), max(c.seconds_to(target) for c in plausible)
+    )
