@@ -1,0 +1,3 @@
+from hwmon.cli.main import main
+
+main()

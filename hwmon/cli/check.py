@@ -1,0 +1,31 @@
+import json
+
+import click
+
+from hwmon.cli import options
+from hwmon.cli.daemon_client import ask_daemon
+from hwmon.findings import EXIT_CODES
+from hwmon.outputs.check_text import check_lines
+
+
+@click.command()
+@options.json_option
+@options.window_option(3)
+@click.option("-v", "--verbose", is_flag=True, help="Say why each absent source is absent.")
+@options.local_option
+@options.daemon_option
+@options.config_option
+@options.root_option
+def check(as_json: bool, window: float, verbose: bool, no_daemon: bool) -> int:
+    """Give a verdict now.
+
+    Exits 0 for OK, 1 for WARNING, 2 for CRITICAL and 3 for UNKNOWN. With a daemon running it
+    needs no root, and knows the trend.
+    """
+    document = ask_daemon("/api/v1/status", no_daemon)
+    if document is None:
+        from hwmon.cli.look import look
+
+        document, _ = look(window)
+    click.echo(json.dumps(document) if as_json else "\n".join(check_lines(document, verbose)))
+    return EXIT_CODES[document["status"]]

@@ -1,0 +1,19 @@
+"""Sampling for a few seconds, for the commands that can do without a daemon."""
+
+from dataclasses import replace
+from typing import Any
+
+from hwmon import monitor, state
+from hwmon.cli.options import load_settings, open_host
+from hwmon.collectors.servers.roster import Target
+
+
+def look(seconds: float, target: Target | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The status document, and the explanation."""
+    settings, host = load_settings(), open_host()
+    if target:
+        settings = replace(settings, servers=(target,))
+    snapshot, explanation = monitor.look(
+        host, settings, seconds, state.recall_learned(settings, host.live)
+    )
+    return snapshot.document() | {"window": seconds}, explanation | {"window": seconds}

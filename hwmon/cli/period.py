@@ -1,0 +1,124 @@
+"""Choosing a stretch of the past: a recording, the stored history, or a Prometheus server's."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from hwmon.cli.options import Value, load_settings, state_dir_option
+from hwmon.config import values
+from hwmon.errors import UserError
+
+if TYPE_CHECKING:
+    from hwmon.history.database import Database
+    from hwmon.history.spool import Spool
+    from hwmon.replay import Replay
+
+DEFAULT_SECONDS = 7200
+
+
+def moment(text: str) -> float:
+    """A time ago (`2h`), a date and time (local, unless it has an offset), or Unix time."""
+    if text.replace(".", "", 1).isdecimal() and 1e9 <= float(text) < 4e9:
+        return float(text)
+    with contextlib.suppress(ValueError):
+        return time.time() - values.duration(0, 1e9)(text.removesuffix(" ago").removeprefix("-"))
+    with contextlib.suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(text.upper().replace("Z", "+00:00")).timestamp()
+    raise ValueError(
+        "expected a time ago, such as 2h, or a date and time, such as 2026-03-01T03:00"
+    )
+
+
+since_option = click.option(
+    "--since", type=Value("WHEN", moment), help="From this long ago, or this date. [default: 2h]"
+)
+until_option = click.option(
+    "--until", type=Value("WHEN", moment), help="Up to then. [default: now]"
+)
+
+
+class Period(NamedTuple):
+    file: str | None = None
+    since: float | None = None
+    until: float | None = None
+    state_dir: str | None = None
+    prometheus: str | None = None
+    instance: str | None = None
+
+    @property
+    def is_given(self) -> bool:
+        return any(value is not None for value in self)
+
+    def bounds(self) -> tuple[float, float]:
+        end = time.time() if self.until is None else self.until
+        start = end - DEFAULT_SECONDS if self.since is None else self.since
+        if start >= end:
+            raise click.UsageError("--since must come before --until.")
+        return start, end
+
+    def database(self) -> "Database":
+        from hwmon import state
+        from hwmon.history.database import Database
+
+        return Database.for_reading(
+            state.directory_for_reading(load_settings(state_dir=self.state_dir))
+        )
+
+    def replay(self, on_round: Any = None) -> "Replay":
+        from hwmon.history.spool import Spool
+        from hwmon.replay import replay
+
+        if self.file and (self.prometheus or self.state_dir or self.since or self.until):
+            raise click.UsageError("A file is replayed whole: give it alone, or give a period.")
+        settings = load_settings(of_this_machine=not (self.file or self.prometheus))
+        with contextlib.closing(Spool(self.instance)) as spool:
+            source = self._fill(spool)
+            for note in spool.notes:
+                click.echo(f"hwmon: {source}: {note}", err=True)
+            try:
+                return replay(spool, settings, on_round)
+            except UserError as error:
+                raise UserError(f"{source}: {error}") from None
+
+    def _fill(self, spool: "Spool") -> str:
+        """Returns what to call the source."""
+        if self.file:
+            from hwmon.history.recording import read_recording
+
+            read_recording(self.file, spool)
+            return self.file
+        if self.prometheus:
+            from hwmon.history.prometheus import read_prometheus
+
+            read_prometheus(self.prometheus, self.instance, *self.bounds(), spool)
+            return "that instance and period of Prometheus"
+        from hwmon.history.export import spool_history
+
+        with contextlib.closing(self.database()) as database:
+            spool_history(database, *self.bounds(), spool)
+            spool.notes += [f"{database.skipped} damaged records were skipped"] * bool(
+                database.skipped
+            )
+        return "that period of the history"
+
+
+def period_options(command: Callable[..., int]) -> Callable[..., int]:
+    """Gives a command these options as one argument, `period`."""
+
+    @click.argument("file", required=False)
+    @since_option
+    @until_option
+    @state_dir_option
+    @click.option("--prometheus", metavar="URL", help="Read the period from a Prometheus server.")
+    @click.option("--instance", metavar="NAME", help="The machine, by its `instance` label.")
+    @functools.wraps(command)
+    def with_period(**arguments: Any) -> int:
+        period = Period(*(arguments.pop(name) for name in Period._fields))
+        return command(period=period, **arguments)
+
+    return with_period

@@ -1,0 +1,36 @@
+import sys
+
+import click
+
+from hwmon.cli import options
+from hwmon.cli.period import Period, period_options
+
+
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="[default: hwmon-report.html; or standard output, if redirected]",
+)
+@period_options
+@options.config_option
+def report(output: str | None, period: Period) -> int:
+    """Write a past period, or a recording (FILE), as one HTML file."""
+    from hwmon.outputs import page
+    from hwmon.outputs.timeline import Timeline
+    from hwmon.rules.engine import Engine, Judgement
+
+    timeline = Timeline(keep_seconds=float("inf"))
+
+    def chart(engine: Engine, judgement: Judgement) -> None:
+        timeline.add(engine.context.now, engine.context, judgement.derived)
+
+    result = period.replay(chart)
+    html = page.report(result.worst, result.whole, result.start, timeline.points)
+    output = output or ("hwmon-report.html" if sys.stdout.isatty() else "-")
+    with click.open_file(output, "wb") as file:
+        file.write(html.encode())
+    if output != "-":
+        click.echo(f"Wrote {output}", err=True)
+    return 0

@@ -1,0 +1,48 @@
+"""Naming a server on the command line."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from hwmon.cli.options import Value
+from hwmon.collectors.sample import printable
+from hwmon.collectors.servers.endpoint import Endpoint
+from hwmon.config import values
+
+if TYPE_CHECKING:
+    from hwmon.collectors.servers.roster import Target
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def server_options(command: F) -> F:
+    for option in (
+        click.option(
+            "--unit", type=Value("NAME", values.unit_name), help="The server's systemd unit."
+        ),
+        click.option("--pid", type=Value("PID", values.PID), help="The server's process."),
+        click.option(
+            "--server", type=Value("URL", Endpoint.parse), help="The server's URL, or unix:PATH."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def named_target(
+    url: Endpoint | None, pid: int | None, unit: str | None, command: tuple[str, ...] = ()
+) -> "Target | None":
+    from hwmon.collectors.servers.roster import Target
+
+    if sum(map(bool, (pid, unit, command))) > 1:
+        raise click.UsageError("Give only one of --pid, --unit and a command.")
+    if not (url or pid or unit or command):
+        return None
+    programs = [os.path.basename(word) for word in command]
+    program = next(
+        (word for word in programs if word in ("llama-server", "vllm", "ollama")), "server"
+    )
+    name = program if command else printable(Target.default_name(unit, url))
+    return Target(name, url, pid, unit, command)

@@ -1,0 +1,57 @@
+"""Output that never makes its writer wait."""
+
+import logging
+import os
+import select
+import threading
+
+MAX_HELD_BYTES = 8 << 20
+
+
+class Outlet(logging.Handler):
+    """Writes to a descriptor from a thread. If nobody reads it, the excess is dropped, and counted.
+
+    A server whose log pipe fills stops answering, and so would hwmon.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__()
+        self._descriptor = descriptor
+        self._held = bytearray()
+        self._dropped = 0
+        self._changed = threading.Condition()
+        threading.Thread(target=self._serve, name="output", daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.write(f"{self.format(record)}\n".encode(errors="replace"))
+
+    def write(self, data: bytes) -> None:
+        with self._changed:
+            if len(self._held) + len(data) > MAX_HELD_BYTES:
+                self._dropped += len(data)
+                return
+            if self._dropped:
+                self._held += b"\nhwmon: %d bytes of output were dropped\n" % self._dropped
+                self._dropped = 0
+            self._held += data
+            self._changed.notify_all()
+
+    def drain(self, timeout: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._held, timeout)
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._held)
+                data = bytes(self._held[: 1 << 16])
+            try:
+                written = os.write(self._descriptor, data)
+            except BlockingIOError:
+                select.select([], [self._descriptor], [])
+                continue
+            except OSError:  # the reader has gone
+                written = len(data)
+            with self._changed:
+                del self._held[:written]
+                self._changed.notify_all()

@@ -1,0 +1,98 @@
+"""One round of the daemon, from sampling to everything that is told of the result."""
+
+import logging
+from collections.abc import Sequence
+
+from hwmon import state
+from hwmon.collectors.sample import Sample
+from hwmon.config.settings import Settings
+from hwmon.daemon.routes import Routes
+from hwmon.findings import INFO
+from hwmon.history.store import Store
+from hwmon.monitor import Monitor, Round
+from hwmon.outputs.fan import FanFile
+from hwmon.outputs.notifications import Notifier
+
+MAX_WAIT_SECONDS = 0.7  # for the sources; a slower one is heard in the next round
+log = logging.getLogger(__name__)
+
+
+class Pipeline:
+    """Made after privileges are dropped: it starts threads and creates files."""
+
+    def __init__(self, monitor: Monitor, state_dir: str | None) -> None:
+        self.monitor = monitor
+        self.routes = Routes(monitor)
+        self._state_dir = state_dir
+        settings = monitor.engine.settings
+        self._notifier = Notifier(settings.notifications)
+        self._fan = FanFile(settings.fan_file) if settings.fan_file else None
+        self.store = Store(state_dir, settings.history) if state_dir else None
+        if self.store:
+            recalled = self.store.recall(monitor.host.clock.wall())
+            monitor.engine.learned = recalled.learned
+            self.routes.incidents.extend(recalled.incidents)
+            self.routes.timeline.restore(recalled.chart)
+            self._forget()
+
+    def configure(self, settings: Settings) -> None:
+        self.monitor.configure(settings)
+        self._notifier.configure(settings.notifications)
+        if self.store:
+            self.store.retention = settings.history
+
+    def round(self, extra: Sequence[Sample] = ()) -> Round:
+        monitor, interval = self.monitor, self.monitor.engine.settings.interval
+        readings = monitor.sampler.round(min(interval / 2, MAX_WAIT_SECONDS))
+        parts = {"history": self.store, "fan_file": self._fan, "notifications": self._notifier}
+        monitor.other_health = {name: part.health for name, part in parts.items() if part}
+        with self.routes.lock:
+            result = monitor.judge(readings, extra)
+            self.routes.publish(result)
+        self._tell(result)
+        if self.store:
+            self.store.add([reading[:3] for reading in result.readings], result.ended)
+            if self.store.is_due(result.snapshot.time, interval):
+                self._forget()
+                self.save()
+        return result
+
+    def _tell(self, result: Round) -> None:
+        if self._fan:
+            self._fan.update(result.snapshot)
+        for finding in result.ended:
+            log.info("cleared: %s %s", finding.id, finding.subject)
+            self._notifier.send("cleared", finding)
+        for finding in result.opened:
+            level = logging.INFO if finding.severity == INFO else logging.WARNING
+            what = f"{finding.severity.upper()} {finding.id} {finding.subject}"
+            log.log(level, "%s: %s. %s", what, finding.summary, finding.remedy)
+            self._notifier.send("opened", finding)
+
+    def beat(self) -> None:
+        """Between rounds, for those that take silence for a hang."""
+        if self._fan:
+            self._fan.beat()
+
+    def _forget(self) -> None:
+        for topic in state.take_requests_to_forget(self._state_dir) if self._state_dir else ():
+            log.info("forgetting what was learned of %s", topic)
+            with self.routes.lock:
+                self.monitor.engine.learned.pop(topic, None)
+
+    def save(self) -> None:
+        if self.store:
+            monitor, points = self.monitor, self.routes.timeline.points
+            now = monitor.host.clock.now() + monitor.skew
+            self.store.flush(
+                now, points[-1] if points else None, monitor.ongoing(), monitor.engine.learned
+            )
+
+    def close(self) -> None:
+        if self._fan:
+            self._fan.close()
+        self._notifier.close()
+        self.save()
+        if self.store:
+            self.store.close()
+        self.monitor.sampler.close()

@@ -1,0 +1,68 @@
+"""Giving up root. Numbers: Linux include/uapi/linux/capability.h and prctl.h."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import pwd
+import threading
+from collections.abc import Iterable
+
+from hwmon.collectors.syscalls import call_libc
+from hwmon.errors import ConfigError
+
+CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_SYS_PTRACE = 1, 2, 19
+_VERSION_3 = 0x20080522
+PR_SET_KEEPCAPS, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 8, 24, 38
+
+
+def user_to_become(configured: str | None) -> pwd.struct_passwd | None:
+    """The configured user, or else whoever ran sudo. None where there is no one else to be."""
+    name = configured or os.environ.get("SUDO_UID") or os.environ.get("SUDO_USER")
+    if os.geteuid() != 0 or not name:
+        return None
+    try:
+        user = pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)
+    except (KeyError, OverflowError):
+        if configured or not name.isdecimal():
+            raise ConfigError(
+                f"there is no user {name!r}; sudo hwmon install creates one"
+            ) from None
+        group = int(os.environ.get("SUDO_GID", name))
+        user = pwd.struct_passwd((name, "", int(name), group, "", "/", ""))
+    return user if user.pw_uid else None
+
+
+def drop(user: pwd.struct_passwd | None, keep: Iterable[int]) -> None:
+    """Become `user`, holding at most `keep`. No program run afterwards gets any capability."""
+    assert threading.active_count() == 1, "capabilities belong to each thread"
+    header = (ctypes.c_uint32 * 2)(_VERSION_3, 0)
+    sets = (ctypes.c_uint32 * 6)()  # effective, permitted, inheritable; low words, then high
+    call_libc("capget", header, sets)
+    held = sets[1]
+    if not (held or sets[4] or os.geteuid() == 0):
+        return
+    try:
+        for capability in range(64):
+            call_libc("prctl", PR_CAPBSET_DROP, capability, 0, 0, 0)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # EINVAL: past the last capability
+            call_libc("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    wanted = sum(1 << capability for capability in keep)
+    if user:
+        call_libc("prctl", PR_SET_KEEPCAPS, 1, 0, 0, 0)
+        os.initgroups(user.pw_name, user.pw_gid)
+        os.setresgid(user.pw_gid, user.pw_gid, user.pw_gid)
+        os.setresuid(user.pw_uid, user.pw_uid, user.pw_uid)
+    elif os.geteuid() == 0:
+        wanted |= 1 << CAP_DAC_OVERRIDE  # root that cannot write its state would surprise
+    # An empty inheritable set empties the ambient set too.
+    call_libc("capset", header, (ctypes.c_uint32 * 6)(held & wanted, held & wanted, 0, 0, 0, 0))
+
+
+def make_directory_for(user: pwd.struct_passwd | None, path: str) -> None:
+    """For a state directory in a place that only root can write. An existing one is left alone."""
+    with contextlib.suppress(OSError):
+        if user and os.stat(os.path.dirname(os.path.abspath(path))).st_uid == 0:
+            os.mkdir(path)
+            os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)

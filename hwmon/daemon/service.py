@@ -1,0 +1,194 @@
+"""The daemon's life: open, drop privileges, listen, loop, reload, stop."""
+
+import gc
+import logging
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from hwmon import __version__, state
+from hwmon.collectors import delays
+from hwmon.collectors.health import Unavailable
+from hwmon.collectors.host import Host
+from hwmon.config.settings import Settings
+from hwmon.config.values import format_address
+from hwmon.daemon import privileges
+from hwmon.daemon.http import HttpServer
+from hwmon.daemon.outlet import Outlet
+from hwmon.daemon.pipeline import Pipeline
+from hwmon.daemon.sd_notify import ServiceManager
+from hwmon.daemon.signals import Signals
+from hwmon.errors import ConfigError, UserError
+from hwmon.monitor import Monitor
+from hwmon.outputs.verdict import headline
+
+if TYPE_CHECKING:
+    from hwmon.supervisor.driver import Driver
+    from hwmon.supervisor.supervisor import Supervisor
+
+SUPERVISING_TICK_SECONDS, IDLE_TICK_SECONDS = 0.5, 5.0
+LONGEST_GOOD_INTERVAL = 15.0
+FIXED_AT_START = ("listen", "user", "state_dir", "fan_file")
+log = logging.getLogger(__name__)
+
+
+class Service:
+    def __init__(self, host: Host, load_settings: Callable[[], Settings]) -> None:
+        self._host, self._load_settings = host, load_settings
+        self._settings = load_settings()
+        self._signals = Signals()
+        self._manager = ServiceManager()
+        self._monitor = Monitor(host, self._settings)
+        self._drivers: dict[str, Driver] = {}
+        self._supervisors: list[Supervisor] = []
+        self._outlets: list[Outlet] = []
+        self._environment: dict[bytes, bytes] = {}
+        self._status = ""
+
+    def run(self) -> int:
+        """Returns the exit status."""
+        try:
+            state_dir = self._start_privileged()
+            # Only from here on may there be threads and sockets.
+            self._outlets = [Outlet(2)]
+            self._outlets[0].setFormatter(logging.Formatter("hwmon: %(message)s"))
+            logging.getLogger().handlers = [self._outlets[0]]
+            server = HttpServer(self._settings.listen)
+            self._pipeline = Pipeline(self._monitor, state_dir)
+        except BaseException:
+            self._monitor.sampler.close()
+            raise
+        try:
+            log.info("version %s, serving http://%s/", __version__, format_address(server.address))
+            self._start_supervisors()
+            self._round()
+            server.start(self._pipeline.routes.answer)
+            self._manager.say("READY=1")
+            gc.freeze()  # what exists by now lives for ever, and need not be scanned again
+            return self._loop()
+        finally:
+            self._manager.say("STOPPING=1")
+            for driver in self._drivers.values():
+                driver.close()
+            self._pipeline.close()
+            for outlet in self._outlets:
+                outlet.drain(0.2)
+
+    def _start_privileged(self) -> str | None:
+        settings = self._settings
+        if settings.servers and settings.is_off("server"):
+            raise ConfigError("a server is named, but the `server` source is switched off")
+        if settings.interval > LONGEST_GOOD_INTERVAL:
+            log.warning(
+                "with more than %g s between samples, warnings come late", LONGEST_GOOD_INTERVAL
+            )
+        user = privileges.user_to_become(settings.user)
+        state_dir = state.directory_for_daemon(
+            settings, user.pw_uid if user else os.geteuid(), self._host.live
+        )
+        if state_dir:
+            privileges.make_directory_for(user, state_dir)
+        self._monitor.sampler.open()
+        self._prepare_drivers()
+        keep = [privileges.CAP_DAC_READ_SEARCH]
+        if not settings.is_off("server"):
+            keep.append(privileges.CAP_SYS_PTRACE)
+            if not settings.is_off("delays") and delays.accounting_is_on(self._host):
+                keep.append(delays.CAP_NET_ADMIN)
+        privileges.drop(user, keep)
+        return state_dir
+
+    def _prepare_drivers(self) -> None:
+        for target in self._settings.servers:
+            if target.command:
+                from hwmon.supervisor.child import original_environment
+
+                self._environment = original_environment()  # unreadable once the user has changed
+            elif target.unit and target.restart:
+                from hwmon.supervisor.unit import UnitDriver
+
+                try:
+                    self._drivers[target.name] = UnitDriver(
+                        target.name, target.unit, self._monitor.roster
+                    )
+                except Unavailable as error:
+                    raise ConfigError(f"cannot supervise {target.unit}: {error}") from None
+
+    def _start_supervisors(self) -> None:
+        roster, engine = self._monitor.roster, self._monitor.engine
+        for target in self._settings.servers:
+            if target.command:
+                from hwmon.supervisor.child import ChildDriver
+                from hwmon.supervisor.policy import Action
+
+                self._outlets.append(Outlet(1))
+                sinks = (self._outlets[1].write, self._outlets[0].write)
+                self._drivers[target.name] = ChildDriver(target, roster, self._environment, sinks)
+                self._drivers[target.name].act(Action.START)
+            if driver := self._drivers.get(target.name):
+                from hwmon.supervisor.supervisor import Supervisor
+
+                self._supervisors.append(
+                    Supervisor(target, driver, roster, engine, self._host.clock.now())
+                )
+
+    def _loop(self) -> int:
+        due = time.monotonic() + self._settings.interval
+        tick = SUPERVISING_TICK_SECONDS if self._supervisors else IDLE_TICK_SECONDS
+        tick = min(tick, (self._manager.watchdog_seconds or tick * 4) / 4)
+        while not self._signals.stop:
+            if self._signals.reload:
+                self._signals.reload = False
+                self._reload()
+                due = min(due, time.monotonic() + self._settings.interval)
+            if (now := time.monotonic()) >= due:
+                self._round()
+                due = max(due + self._settings.interval, now + self._settings.interval / 2)
+            if (status := self._supervise()) is not None:
+                return status
+            self._manager.say("WATCHDOG=1")
+            self._pipeline.beat()
+            self._signals.sleep(min(due - time.monotonic(), tick))
+        return 0
+
+    def _round(self) -> None:
+        extra = [sample for supervisor in self._supervisors for sample in supervisor.samples()]
+        snapshot = self._pipeline.round(extra).snapshot
+        if snapshot.status != self._status:
+            line = headline(snapshot.document())
+            self._manager.say(f"STATUS={line if snapshot.findings or snapshot.blind else 'OK'}")
+            if snapshot.status == "unknown" and snapshot.blind:
+                log.warning("UNKNOWN: %s. %s", snapshot.blind.reason, snapshot.blind.remedy)
+            elif not self._status:
+                log.info("%s: %s", snapshot.status.upper(), line)
+            self._status = snapshot.status
+
+    def _supervise(self) -> int | None:
+        """The exit status, once a child has finished or cannot be started."""
+        for supervisor in self._supervisors:
+            if supervisor.tick(self._host.clock.now(), self._monitor.skew):
+                self._pipeline.save()
+            if supervisor.target.command and supervisor.state.phase in ("finished", "failed"):
+                return int(supervisor.state.phase == "failed")
+        return None
+
+    def _reload(self) -> None:
+        try:
+            new = self._load_settings()
+        except UserError as error:
+            log.error("keeping the old configuration: %s", error)
+            return
+        old = self._settings
+        fixed = [name for name in FIXED_AT_START if getattr(new, name) != getattr(old, name)]
+        supervised = [[t for t in s.servers if t.unit or t.command] for s in (old, new)]
+        fixed += ["servers"] if supervised[0] != supervised[1] else []
+        self._settings = replace(new, **{name: getattr(old, name) for name in fixed})
+        self._pipeline.configure(self._settings)
+        changed = set(new.collectors.items()) ^ set(old.collectors.items())
+        fixed += ["back ends"] if any(choice not in ("on", "off") for _, choice in changed) else []
+        log.info(
+            "configuration reloaded%s",
+            f"; restart hwmon to change {', '.join(fixed)}" if fixed else "",
+        )

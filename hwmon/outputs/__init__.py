@@ -1,0 +1,1 @@
+"""Ways of showing a verdict, and of passing it on."""

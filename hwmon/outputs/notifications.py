@@ -1,0 +1,150 @@
+"""Tells the owner when a finding opens and clears, without ever holding up sampling."""
+
+import http.client
+import json
+import logging
+import os
+import subprocess
+import threading
+import time
+import urllib.error
+from collections import deque
+from collections.abc import Sequence
+
+from hwmon.collectors.command import tool_environment
+from hwmon.collectors.health import OK, Health
+from hwmon.config.settings import Channel
+from hwmon.findings import CRITICAL, SEVERITIES, Finding
+from hwmon.snapshot import SCHEMA
+from hwmon.web import open_url
+
+BURST, REFILL_SECONDS = 10, 30.0
+RETRY_SECONDS = (1, 2, 5, 15, 60, 300)
+TIMEOUT_SECONDS = 15
+MAX_QUEUED = 100
+log = logging.getLogger(__name__)
+
+
+def compose(channel: Channel, event: str, finding: Finding) -> tuple[bytes, dict[str, str]]:
+    """The body, and the headers for a webhook."""
+    host = os.uname().nodename
+    if channel.format == "json":
+        document = {"schema": SCHEMA, "event": event, "host": host, "finding": finding.document()}
+        return json.dumps(document).encode() + b"\n", {"Content-Type": "application/json"}
+    opened = event == "opened"
+    word = finding.severity.upper() if opened else "CLEARED"
+    lines = [f"{word} {finding.id} {finding.subject}: {finding.summary}"]
+    lines += [finding.remedy] if opened else []
+    # ntfy takes these. The subject is outside text, and stays out of headers.
+    headers = {
+        "Content-Type": "text/plain; charset=utf-8",
+        "Title": f"{host}: {word} {finding.id}".encode("ascii", "replace").decode(),
+        "Priority": "low"
+        if not opened
+        else "urgent"
+        if finding.severity == CRITICAL
+        else "default",
+    }
+    return "\n".join(lines).encode() + b"\n", headers
+
+
+def deliver(channel: Channel, body: bytes, headers: dict[str, str]) -> str | None:
+    """What went wrong, if anything, in words that do not give away the URL."""
+    try:
+        if channel.webhook:
+            open_url(channel.webhook, body, headers, TIMEOUT_SECONDS).close()
+            return None
+        status = subprocess.run(
+            channel.command,
+            input=body,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=tool_environment(),
+            timeout=TIMEOUT_SECONDS,
+            check=False,
+        ).returncode
+    except urllib.error.HTTPError as error:
+        error.close()
+        return f"the webhook answered {error.code}"
+    except (OSError, ValueError, http.client.HTTPException, subprocess.TimeoutExpired) as error:
+        cause = getattr(error, "reason", error)
+        return str(getattr(cause, "strerror", None) or type(cause).__name__)
+    return f"the command exited with {status}" if status else None
+
+
+class _Sender:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.problem: str | None = None
+        self._queue: deque[tuple[str, Finding]] = deque()
+        self._changed = threading.Condition()
+        self._stopping = threading.Event()
+        threading.Thread(target=self._serve, name="notify", daemon=True).start()
+
+    def put(self, event: str, finding: Finding) -> None:
+        with self._changed:
+            self._queue.append((event, finding))
+            if len(self._queue) > MAX_QUEUED:
+                self._queue.remove(min(self._queue, key=lambda item: item[1].rank))
+            self._changed.notify()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        with self._changed:
+            self._changed.notify()
+
+    def _serve(self) -> None:
+        allowance, counted = float(BURST), time.monotonic()
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._queue or self._stopping.is_set())
+            now = time.monotonic()
+            allowance, counted = min(allowance + (now - counted) / REFILL_SECONDS, BURST) - 1, now
+            if self._stopping.wait(max(-allowance * REFILL_SECONDS, 0)):
+                return
+            with self._changed:
+                # When held back, the gravest goes first; one finding's events stay in order.
+                item = max(self._queue, key=lambda item: item[1].rank)
+                self._queue.remove(item)
+            self._send(*item)
+
+    def _send(self, event: str, finding: Finding) -> None:
+        for pause in (*RETRY_SECONDS, None):
+            problem = deliver(self.channel, *compose(self.channel, event, finding))
+            if problem and not self.problem:
+                log.warning("a notification failed, and will be tried again: %s", problem)
+            self.problem = problem
+            if not problem or pause is None or self._stopping.wait(pause):
+                return
+
+
+class Notifier:
+    def __init__(self, channels: Sequence[Channel]) -> None:
+        self._senders: list[_Sender] = []
+        self.configure(channels)
+
+    def __bool__(self) -> bool:
+        return bool(self._senders)
+
+    def configure(self, channels: Sequence[Channel]) -> None:
+        known = {sender.channel: sender for sender in self._senders}
+        self._senders = [known.pop(c) if c in known else _Sender(c) for c in channels]
+        for sender in known.values():
+            sender.stop()
+
+    def send(self, event: str, finding: Finding) -> None:
+        for sender in self._senders:
+            if finding.rank >= SEVERITIES.index(sender.channel.min_severity):
+                sender.put(event, finding)
+
+    @property
+    def health(self) -> Health:
+        problem = next((sender.problem for sender in self._senders if sender.problem), None)
+        return (
+            Health("failed", problem, "Check `notifications` in the configuration.")
+            if problem
+            else OK
+        )
+
+    def close(self) -> None:
+        self.configure(())

@@ -1,0 +1,152 @@
+"""Runs the server as hwmon's own child."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import psutil
+
+from hwmon.collectors.sample import printable
+from hwmon.collectors.servers import launch
+from hwmon.collectors.servers.logs import LogFacts, pump
+from hwmon.collectors.servers.roster import Roster, Target
+from hwmon.collectors.syscalls import call_libc
+from hwmon.supervisor.policy import Action, Observation
+from hwmon.supervisor.release import remove_dead_socket
+
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36  # Linux, include/uapi/linux/prctl.h
+TAIL_BYTES, TAIL_LINES = 8192, 15
+SHUTDOWN_STEP_SECONDS = 1.0
+_MEANT_FOR_HWMON = (b"NOTIFY_SOCKET", b"WATCHDOG_USEC", b"WATCHDOG_PID", b"HWMON_API_KEY")
+Sink = Callable[[bytes], None]
+
+
+def original_environment() -> dict[bytes, bytes]:
+    """As hwmon was given it: Python adds a locale of its own to os.environ."""
+    with open("/proc/self/environ", "rb") as file:
+        pairs = (entry.partition(b"=") for entry in file.read().split(b"\0") if b"=" in entry)
+        return {name: value for name, _, value in pairs if name not in _MEANT_FOR_HWMON}
+
+
+class ChildDriver:
+    """The server gets a session of its own, and hwmon adopts its orphans.
+
+    So its tree is every descendant of hwmon outside hwmon's session, wherever it has wandered.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        roster: Roster,
+        environment: Mapping[bytes, bytes],
+        sinks: tuple[Sink, Sink],
+    ) -> None:
+        self._target, self._roster, self._environment, self._sinks = (
+            target,
+            roster,
+            environment,
+            sinks,
+        )
+        self._child: subprocess.Popen[bytes] | None = None
+        self._exit_status: int | None = None
+        self._pumps: list[threading.Thread] = []
+        self._tail = b""
+        roster.child_log = LogFacts(target.cache_pattern)
+        call_libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+    def observe(self, now: float) -> Observation:
+        if self._child and self._child.poll() is not None:
+            self._exit_status, self._child = self._child.returncode, None
+            self._roster.child_pid = None
+        if self._child:
+            self._reap_orphans()
+            return Observation(now, self._child.pid)
+        return Observation(now, None, self._exit_status, remnants=bool(self._tree()))
+
+    def _reap_orphans(self) -> None:
+        """Only those from the server's tree: hwmon's own helpers have someone waiting for them."""
+        with contextlib.suppress(ChildProcessError, ProcessLookupError):
+            while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                is_child = self._child and ended.si_pid == self._child.pid
+                if is_child or os.getsid(ended.si_pid) == os.getsid(0):
+                    return
+                os.waitpid(ended.si_pid, 0)
+
+    def _tree(self) -> list[psutil.Process]:
+        tree = []
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error, ProcessLookupError, ChildProcessError):
+                if os.getsid(process.pid) == os.getsid(0):
+                    continue
+                tree.append(process)
+                if not (self._child and process.pid == self._child.pid):
+                    os.waitpid(process.pid, os.WNOHANG)
+        return tree
+
+    def act(self, action: Action) -> None:
+        if action is Action.START:
+            self._start()
+            return
+        numbers = [signal.SIGKILL] if action is Action.KILL else [signal.SIGTERM, signal.SIGCONT]
+        for process in self._tree():
+            with contextlib.suppress(psutil.Error):
+                for number in numbers:
+                    process.send_signal(number)
+
+    def _start(self) -> None:
+        command = self._target.command
+        remove_dead_socket(self._target.url or launch.stated_endpoint("llama", command, {}))
+        self._exit_status, self._tail = None, b""
+        pipes = [os.pipe(), os.pipe()]
+        try:
+            self._child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=pipes[0][1],
+                stderr=pipes[1][1],
+                env=self._environment,
+                start_new_session=True,
+                # If hwmon is killed, nobody drains the server's log. This hook takes no lock.
+                preexec_fn=partial(call_libc, "prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0),  # noqa: PLW1509
+            )
+            self._roster.child_pid = self._child.pid
+        except OSError as error:
+            self._exit_status, self._tail = 127, os.fsencode(f"{command[0]}: {error.strerror}")
+        for _, write_end in pipes:
+            os.close(write_end)
+        self._pumps = [pump(pipes[n][0], partial(self._pass_on, n), "server log") for n in (0, 1)]
+
+    def _pass_on(self, stream: int, data: bytes) -> None:
+        self._sinks[stream](data)
+        self._tail = (self._tail + data)[-TAIL_BYTES:]
+        self._roster.child_log.feed(data, stream)
+
+    def last_words(self) -> list[str]:
+        self._await_logs()
+        text = self._tail.decode(errors="replace")
+        environment = {os.fsdecode(k): os.fsdecode(v) for k, v in self._environment.items()}
+        for key in launch.secrets(self._target.command, environment):
+            text = text.replace(key, "[key]")
+        lines = [printable(line, 300) for line in text.splitlines() if line.strip()]
+        return [*lines[-TAIL_LINES:], f"(exit status {self._exit_status})"]
+
+    def _await_logs(self) -> None:
+        for thread in self._pumps:
+            thread.join(0.1)
+
+    def close(self) -> None:
+        """The child does not outlive hwmon, which has 3 s in all to stop."""
+        for action in (Action.TERMINATE, Action.TERMINATE_AGAIN, Action.KILL):
+            self.act(action)
+            give_up = time.monotonic() + SHUTDOWN_STEP_SECONDS / (3 if action is Action.KILL else 1)
+            while time.monotonic() < give_up:
+                seen = self.observe(0)
+                if seen.instance is None and not seen.remnants:
+                    self._await_logs()
+                    return
+                time.sleep(0.02)

@@ -1,0 +1,18 @@
+"""What the policy needs of whatever runs the server."""
+
+from typing import Protocol
+
+from hwmon.supervisor.policy import Action, Observation
+
+
+class Driver(Protocol):
+    def observe(self, now: float) -> Observation:
+        """The state of the server's processes. What the rules say is added by the supervisor."""
+
+    def act(self, action: Action) -> None:
+        """Must not block."""
+
+    def last_words(self) -> list[str]:
+        """For when the server cannot start."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,72 @@
+"""Restarts a server that is a systemd unit of its own, and so outlives hwmon."""
+
+import logging
+from collections import deque
+
+from hwmon.collectors.command import CommandMenu, find_tool
+from hwmon.collectors.health import Unavailable
+from hwmon.collectors.sample import printable
+from hwmon.collectors.servers.roster import Roster
+from hwmon.collectors.worker import Worker
+from hwmon.supervisor.policy import Action, Observation
+
+log = logging.getLogger(__name__)
+
+# Signal only a unit that is still stopping: by now there may be a new server in its place.
+_SIGNAL = '[ "$("$1" show -P ActiveState "$2")" != deactivating ] || "$1" kill -s "$3" "$2"'
+
+
+class UnitDriver:
+    """Made before privileges are dropped. All that its helper can ever do is to this one unit."""
+
+    def __init__(self, name: str, unit: str, roster: Roster) -> None:
+        self._name, self._unit, self._roster = name, unit, roster
+        systemctl = find_tool("systemctl", "systemd")
+        ask = [systemctl, "--no-block", "--no-ask-password"]
+        commands = {
+            Action.START: [*ask, "start", unit],
+            # One job, so that the unit comes back even if hwmon dies half way; and it does
+            # nothing to a unit that an operator has just stopped.
+            Action.TERMINATE: [*ask, "try-restart", unit],
+            Action.TERMINATE_AGAIN: ["sh", "-c", _SIGNAL, "sh", systemctl, unit, "TERM"],
+            Action.KILL: ["sh", "-c", _SIGNAL, "sh", systemctl, unit, "KILL"],
+        }
+        self._actions = list(commands)
+        self._menu = CommandMenu(list(commands.values()), deadline=30)
+        self._queue: deque[Action] = deque(maxlen=4)
+        self._worker = Worker(f"restart {name}", self._carry_out)
+
+    def observe(self, now: float) -> Observation:
+        self._worker.result(0)
+        if self._queue and not self._worker.busy:
+            self._worker.begin()
+        unit = self._roster.units.get(self._name)
+        if unit is None:
+            return Observation(now, None, in_other_hands=True)
+        changing = unit.active not in ("inactive", "failed") and (
+            unit.active != "active" or not unit.pid
+        )
+        return Observation(
+            now, unit.pid, stopped_on_purpose=unit.stopped_on_purpose, in_other_hands=changing
+        )
+
+    def act(self, action: Action) -> None:
+        self._queue.append(action)
+
+    def _carry_out(self) -> bool:
+        action = self._queue.popleft()
+        try:
+            status, text = self._menu.run(self._actions.index(action))
+        except (Unavailable, ValueError) as error:
+            status, text = 1, str(error)
+        if status:
+            log.error("%s: cannot %s %s: %s", self._name, action.value, self._unit, printable(text))
+        return True
+
+    def last_words(self) -> list[str]:
+        return [f"(its log: journalctl -u {self._unit} -n 20)"]
+
+    def close(self) -> None:
+        """The unit is left exactly as it is."""
+        self._worker.stop()
+        self._menu.close()
