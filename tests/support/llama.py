@@ -1,6 +1,7 @@
 """A real llama-server, with a model of random weights."""
 
 import http.client
+import itertools
 import json
 import socket
 import subprocess
@@ -128,7 +129,7 @@ class LlamaServer(Client):
 
     def __init__(self, model, *flags, prefix=(), **options):
         flags = [*map(str, flags)]
-        value_of = dict(zip(flags, flags[1:], strict=False))
+        value_of = dict(itertools.pairwise(flags))
         self.port = free_port()
         host = value_of.get("--host", "")
         unix = host.endswith(".sock")
