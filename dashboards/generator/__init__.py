@@ -1,0 +1,1 @@
+"""The source of the Grafana dashboards. It is not installed with hwmon."""
