@@ -1,10 +1,10 @@
-"""Reads one machine's raw samples from a Prometheus server (its HTTP API, /api/v1/query)."""
+"""Reads one machine's raw samples from a Prometheus server, through its HTTP API."""
 
 import http.client
 import json
 import urllib.error
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from hwmon.collectors.sample import printable
 from hwmon.errors import UserError
@@ -12,41 +12,100 @@ from hwmon.history.spool import Spool
 from hwmon.web import open_url
 
 SLICE_SECONDS = 900
+MAX_DAYS = 31
 MAX_REPLY_BYTES = 128 << 20
 TIMEOUT_SECONDS = 60
+NAMES_SHOWN = 8
+OURS = '__name__=~"hwmon_.+"'
+CHECK_URL = "give the address of Prometheus itself, such as http://HOST:9090"
 
 
 def read_prometheus(url: str, instance: str | None, start: float, end: float, spool: Spool) -> None:
-    base = (url if "://" in url else f"http://{url}").rstrip("/")
-    if not base.startswith(("http://", "https://")):
-        raise UserError("--prometheus takes an http:// or https:// URL")
-    matcher = f",instance={json.dumps(instance, ensure_ascii=False)}" if instance else ""
-    while start < end:
-        until = min(start + SLICE_SECONDS, end)
-        query = f'{{__name__=~"hwmon_.+"{matcher}}}[{round((until - start) * 1000) + 1}ms]'
-        try:
-            for result in _ask(
-                f"{base}/api/v1/query?" + urlencode({"query": query, "time": until})
-            ):
-                number = spool.number(result["metric"]["__name__"], result["metric"])
-                if number is not None:
-                    spool.add(
-                        (float(time), number, float(value)) for time, value in result["values"]
-                    )
-        except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
-            raise UserError("the reply is not Prometheus's: check the URL") from None
-        start = until
-
-
-def _ask(url: str) -> Any:
+    if end - start > MAX_DAYS * 86400:
+        raise UserError(f"at most {MAX_DAYS} days are read from Prometheus: give a later --since")
+    api = _Api(url, spool.notes)
     try:
-        with open_url(url, None, {}, TIMEOUT_SECONDS) as reply:
-            body = reply.read(MAX_REPLY_BYTES + 1)
-    except urllib.error.HTTPError as error:
-        detail = printable(error.read(300).decode(errors="replace"))
-        raise UserError(f"Prometheus answered {error.code}: {detail}") from None
-    except (OSError, http.client.HTTPException) as error:
-        raise UserError(f"cannot reach Prometheus: {getattr(error, 'reason', error)}") from None
-    if len(body) > MAX_REPLY_BYTES:
-        raise UserError(f"Prometheus sent more than {MAX_REPLY_BYTES >> 20} MiB: give --instance")
-    return json.loads(body)["data"]["result"]
+        instance = _choose(api, instance, start, end)
+        selector = f"{{{OURS},instance={json.dumps(instance, ensure_ascii=False)}}}"
+        # Whole milliseconds, as Prometheus keeps them, so that the slices meet exactly.
+        first, last = round(start * 1000) - 1, round(end * 1000)
+        for after in range(first, last, SLICE_SECONDS * 1000):
+            _read_slice(api, selector, after, min(after + SLICE_SECONDS * 1000, last), spool)
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
+        raise UserError(f"the reply is not Prometheus's: {CHECK_URL}") from None
+
+
+def _choose(api: "_Api", instance: str | None, start: float, end: float) -> str:
+    """Asked first, so that a slip of the name neither fetches a fleet nor ends in silence."""
+    period = {"match[]": f"{{{OURS}}}", "start": f"{start:.3f}", "end": f"{end:.3f}"}
+    known: list[str] = sorted(api.ask("label/instance/values", period))
+    if instance in known or (instance is None and len(known) == 1):
+        return instance or known[0]
+    if not known:
+        if instance is None:
+            return ""  # a recording loaded with promtool has no instance label
+        raise UserError("Prometheus has no hwmon instance in that period: check --since")
+    known.sort(key=lambda name: (instance or "") not in name)  # a forgotten port, most often
+    names = ", ".join(printable(name) for name in known[:NAMES_SHOWN])
+    if len(known) > NAMES_SHOWN:
+        names += f" and {len(known) - NAMES_SHOWN} more"
+    if instance is None:
+        raise UserError(f"Prometheus has several machines: choose with --instance from {names}")
+    raise UserError(f"Prometheus has no hwmon instance {instance!r} in that period; it has {names}")
+
+
+def _read_slice(api: "_Api", selector: str, after: int, until: int, spool: Spool) -> None:
+    query = {"query": f"{selector}[{until - after}ms]", "time": f"{until / 1000:.3f}"}
+    for result in api.ask("query", query)["result"]:
+        number = spool.number(result["metric"]["__name__"], result["metric"])
+        if number is not None:
+            # Prometheus 2 includes the start of a range, which the slice before has had.
+            spool.add(
+                (float(time), number, float(value))
+                for time, value in result["values"]
+                if round(float(time) * 1000) > after
+            )
+
+
+class _Api:
+    """No error repeats the URL, which may hold a password."""
+
+    def __init__(self, url: str, notes: list[str]) -> None:
+        self._notes = notes
+        try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise UserError("--prometheus takes a URL such as http://HOST:9090")
+        self._base = parts._replace(path=parts.path.rstrip("/"), query="", fragment="").geturl()
+
+    def ask(self, path: str, parameters: dict[str, str]) -> Any:
+        url = f"{self._base}/api/v1/{path}?{urlencode(parameters)}"
+        try:
+            with open_url(url, None, {}, TIMEOUT_SECONDS) as reply:
+                body = reply.read(MAX_REPLY_BYTES + 1)
+        except urllib.error.HTTPError as error:
+            with error:
+                raise UserError(f"the server answered {error.code}: {_why(error)}") from None
+        except (OSError, http.client.HTTPException) as error:
+            reason = printable(str(getattr(error, "reason", error)))
+            raise UserError(f"cannot reach Prometheus: {reason}") from None
+        if len(body) > MAX_REPLY_BYTES:
+            raise UserError(f"Prometheus sent more than {MAX_REPLY_BYTES >> 20} MiB at once")
+        document = json.loads(body)
+        for warning in document.get("warnings", ())[:5]:  # such as a store that did not answer
+            if (note := f"Prometheus warns: {printable(warning)}") not in self._notes:
+                self._notes.append(note)
+        return document["data"]
+
+
+def _why(error: urllib.error.HTTPError) -> str:
+    if error.code in (401, 403):
+        return "give a user and password, as in https://USER:PASSWORD@HOST"
+    if 300 <= error.code < 400:
+        return "a redirect, which is not followed; give the URL that it leads to"
+    if error.code == 404:
+        return CHECK_URL
+    return printable(error.read(300).decode(errors="replace"))
