@@ -74,6 +74,8 @@ class ProcessCollector(Collector):
         for pid in server.pids:
             try:
                 stat = parse_stat(self.host.read(f"/proc/{pid}/stat"))
+                if stat.has_ended:  # its other files now belong to root
+                    continue
                 counters[MAJOR_FAULTS][pid, stat.start_ticks] = stat.major_faults
                 status = parse_fields(self.host.read(f"/proc/{pid}/status"))
                 memory[RESIDENT] += status.get("VmRSS", 0) << 10

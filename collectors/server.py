@@ -70,7 +70,10 @@ class ServerCollector(Collector):
         assert self._watches is not None
         named = self.roster.targets
         for name, watch in list(self._watches.items()):
-            gone = now - watch.last_alive > FORGET_SECONDS or watch.target.pid is None
+            # One that never served, such as `llama-server --help`, is not missed at all.
+            missed_for = FORGET_SECONDS if watch.has_served else 0
+            ended = watch.locator.root is None or watch.locator.root.status() is None
+            gone = (ended and now - watch.last_alive > missed_for) or watch.target.pid is None
             if watch.target not in named and (named or gone):
                 self._watches.pop(name).close()
         for target in named:

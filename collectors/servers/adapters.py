@@ -14,9 +14,13 @@ from .vllm import Vllm
 
 
 def identify(client: Client) -> str:
-    props = client.get("/props")
-    if props.status == 503 or (props.status == 200 and props.body.lstrip().startswith(b"{")):
-        return "llama"
+    denied = None
+    try:
+        props = client.get("/props")
+        if props.status == 503 or (props.status == 200 and props.body.lstrip().startswith(b"{")):
+            return "llama"
+    except Denied as error:  # SGLang guards every path but its metrics
+        denied = error
     for path, marker, kind in (
         ("/running", b'"running"', "llama-swap"),
         ("/api/version", b'"version"', "ollama"),
@@ -30,6 +34,8 @@ def identify(client: Client) -> str:
             continue
         if reply.status == 200 and marker in reply.body:
             return kind
+    if denied:
+        raise denied
     return "llama"
 
 
@@ -39,7 +45,7 @@ def make_adapter(
     clock: Callable[[], float],
     log: LogFacts,
     scrape_metrics: bool,
-    runners: Callable[[], list[Endpoint]],
+    runners: Callable[[], dict[int, Endpoint]],
 ) -> Adapter | None:
     """The adapter for a server; None while it is loading, when a router cannot be told apart."""
     kind = kind or identify(client)

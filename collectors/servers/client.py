@@ -1,5 +1,6 @@
 """GET requests with a limit on the whole exchange, in time and in size."""
 
+import errno
 import http.client
 import io
 import json
@@ -12,6 +13,7 @@ from ..health import Denied, Failed
 from .endpoint import Endpoint
 
 MAX_REPLY_BYTES = 16 << 20  # older builds put every slot's whole prompt in /slots
+MAX_JSON_CONTAINERS = 500_000  # each takes twenty times its text once parsed
 # Some builds answer only between batches. Giving up sooner would just queue another poll.
 TIMEOUT_SECONDS = 120.0
 CONNECT_SECONDS = 5.0
@@ -39,8 +41,9 @@ class Reply(NamedTuple):
         """The body, which must be a `kind`. Errors never quote it: it may hold a prompt."""
         if self.status != 200:
             raise BadReply(f"{self.path} answered {self.status}")
+        containers = self.body.count(b"{") + self.body.count(b"[")
         try:
-            value = json.loads(self.body)
+            value = json.loads(self.body) if containers <= MAX_JSON_CONTAINERS else None
         except (ValueError, RecursionError):
             value = None
         if not isinstance(value, kind):
@@ -66,6 +69,7 @@ class _Deadline(io.RawIOBase):
     def __init__(self, connection: socket.socket, seconds: float) -> None:
         self._connection = connection
         self._end = time.monotonic() + seconds
+        self._room = 2 * MAX_REPLY_BYTES  # http.client reads some malformed chunks without limit
 
     def readable(self) -> bool:
         return True
@@ -75,7 +79,11 @@ class _Deadline(io.RawIOBase):
         if left <= 0:
             raise TimeoutError
         self._connection.settimeout(left)
-        return self._connection.recv_into(buffer)
+        received = self._connection.recv_into(buffer)
+        self._room -= received
+        if self._room < 0:
+            raise http.client.HTTPException
+        return received
 
     def makefile(self, _mode: str) -> io.BufferedReader:
         return io.BufferedReader(self)
@@ -86,6 +94,7 @@ class Client:
         self, endpoint: Endpoint, api_key: str | None = None, timeout: float = TIMEOUT_SECONDS
     ) -> None:
         self.endpoint = endpoint
+        self.successes = 0  # replies with status 200
         self._api_key = api_key
         self._timeout = timeout
 
@@ -107,12 +116,18 @@ class Client:
                 with http.client.HTTPResponse(source, method="GET") as response:
                     response.begin()
                     body = response.read(MAX_REPLY_BYTES + 1)
-        except TimeoutError:
+        except (TimeoutError, BlockingIOError):  # the latter: a unix socket's backlog is full
             raise Silent from None
         except (ConnectionError, FileNotFoundError):
             raise Refused from None
-        except (http.client.HTTPException, ValueError):
+        except PermissionError:
+            raise Denied(f"hwmon may not connect to {self.endpoint}") from None
+        except (http.client.HTTPException, ValueError, OverflowError):
             raise BadReply(f"{route} did not answer in HTTP") from None
+        except OSError as error:
+            if error.errno in (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN):
+                raise Refused from None
+            raise BadReply(f"cannot reach {self.endpoint}: {error.strerror}") from None
         if len(body) > MAX_REPLY_BYTES:
             raise BadReply(f"{route} answered with more than {MAX_REPLY_BYTES >> 20} MiB")
         if response.status in (401, 403):
@@ -120,6 +135,7 @@ class Client:
                 f"{route} answered {response.status}",
                 "Set api_key_file for this server in the configuration, or HWMON_API_KEY.",
             )
+        self.successes += response.status == 200
         return Reply(route, response.status, body)
 
     def _connect(self) -> socket.socket:

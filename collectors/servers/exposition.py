@@ -21,7 +21,7 @@ def parse_metrics(reply: Reply, prefix: str, names: tuple[str, ...]) -> dict[str
                     name += "/" + sample.labels["mode"]
                 if 0 <= sample.value < 2**63 and math.isfinite(sample.value):
                     values[name] = values.get(name, 0) + sample.value
-    except (ValueError, IndexError):
+    except (ValueError, LookupError, OverflowError):
         raise BadReply(f"{reply.path} is not in Prometheus's format") from None
     return values
 

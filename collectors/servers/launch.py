@@ -1,6 +1,7 @@
 """What a server's command line and environment say about it."""
 
 import os
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 
@@ -8,6 +9,16 @@ from .endpoint import Endpoint
 
 _DEFAULT_PORTS = {"llama": 8080, "llama-swap": 8080, "ollama": 11434, "vllm": 8000, "sglang": 30000}
 _SECRET_OPTIONS = ("--api-key", "--hf-token", "-hft", "--admin-api-key")
+# These hold a server's port, or stand in for it, while its work is done in another process.
+_RELAYS = re.compile(
+    r"docker(-proxy)?|podman|conmon|kubectl|rootless(kit|port)|pasta|slirp4netns|sshd?|socat"
+    r"|nginx|caddy|haproxy|traefik|systemd(-socket-proxyd)?"
+)
+
+
+def is_relay(arguments: Sequence[str]) -> bool:
+    program = arguments[0].partition(":")[0] if arguments else ""  # as in `nginx: worker`
+    return bool(_RELAYS.fullmatch(os.path.basename(program)))
 
 
 def recognise(arguments: Sequence[str]) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..health import Unsupported
-from .client import BadReply, Client, count, objects
+from .client import BadReply, Client, Refused, count, objects
 from .exposition import parse_metrics, renamed
 from .logs import LogFacts
 from .reading import LOADING, SLEEPING, Hints, Reading
@@ -46,7 +46,7 @@ class Llama:
         self._reading = Reading()
         self._asked: float | None = None
         self._active = clock()
-        self._steps = 0.0
+        self._steps = self._unclaimed = 0.0
         self._prompt_before: float | None = None
         self._uncounted: float | None = None  # the server's total less hwmon's, when last idle
 
@@ -60,6 +60,8 @@ class Llama:
         reply = self._client.get("/props" + self._query)
         if reply.status == 503:
             return Reading(LOADING)
+        if self._query and reply.status == 400:  # the router has just unloaded it
+            raise Refused
         props = {} if reply.status in _OFF else reply.json(dict)
         model = os.path.basename(str(props.get("model_path") or props.get("model_alias") or ""))
         if props.get("is_sleeping"):
@@ -109,6 +111,10 @@ class Llama:
         reading = (
             self._from_slots(before, was_decoding) if self._has_slots else self._from_metrics()
         )
+        if first and any(not slot.counted and slot.decoded for slot in tracker.busy):
+            # The request's tokens so far are counted by the next poll, and are no burst of speed.
+            for name in ("tokens", "steps"):
+                reading.totals.pop(name, None)
         if reading.busy or tracker.tasks != tasks_before:
             self._active = self._asked
         reading.queued = count(self._metrics.get("requests_deferred"))
@@ -129,14 +135,17 @@ class Llama:
             "decode_seconds": round(tracker.decode_seconds, 3),
         }
         passes, self._tracker.passes = tracker.passes, 0
-        if not any(slot.speculative for slot in busy):
+        if not tracker.speculative:
             self._steps += passes
             totals["steps"] = self._steps
         elif "n_decode_total" in before and "n_decode_total" in self._metrics:
-            if passes or was_decoding:  # prefill batches count as passes too
-                self._steps += max(self._metrics["n_decode_total"] - before["n_decode_total"], 0)
+            made = max(self._metrics["n_decode_total"] - before["n_decode_total"], 0)
+            # Prefill batches are passes too. But decode may have begun a poll before it showed.
+            decoding = passes or was_decoding
+            self._steps += made + self._unclaimed if decoding else 0
+            self._unclaimed = made if busy and not decoding else 0
             totals["steps"] = self._steps
-        if any(slot.prefilled is not None for slot in busy) or tracker.prefilled:
+        if tracker.shows_prefill:
             totals["prompt"] = tracker.prefilled
         else:
             totals |= renamed(self._metrics, prompt="prompt_tokens_total")

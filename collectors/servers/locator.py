@@ -10,7 +10,9 @@ from .roster import Roster, Target
 from .unit import read_unit
 
 UNIT_SECONDS = 30.0  # asking systemd costs a process, so ask rarely while the server lives
-SEARCH_SECONDS = 30.0  # so does looking through every process's sockets
+SILENT_UNIT_SECONDS = 1.5  # sooner if it has stopped answering: an operator may be stopping it
+SEARCH_SECONDS = 30.0  # looking through every process's sockets is costly too
+MAX_SEARCHED = 8  # processes of a tree in which no known server has been found
 
 
 class Locator:
@@ -20,6 +22,7 @@ class Locator:
         self.pids: tuple[int, ...] = ()
         self.endpoint = target.url
         self.status: str | None = None
+        self.lost = False  # the server has ended, and its wrapper lives on
         self._target, self._roster, self._table = target, roster, table
         self._asked = float("-inf")
         self._named_pid = target.pid
@@ -29,26 +32,36 @@ class Locator:
 
     def update(self, now: float, answering: bool) -> bool:
         """Look again. True if the server is not the process that it was."""
-        before = self.main
+        before, root_before = self.main, self.root
         if self.root and self.root.status() is None:
             self.root = self.main = None
             self._asked = float("-inf")
         if pid := self._find(now, answering):
             self.root = ServerProcess.find(pid)
-        self.pids = self._table.tree(self.root.pid) if self.root else ()
+        self.pids = self._tree()
         self._choose_main()
         self.status = self.main.status() if self.main else None
         if self.main is not before:
-            self.endpoint = self._target.url
+            wrapper = self.main is not None and not self.main.kind and self.root is root_before
+            self.lost = bool(wrapper and before and before.kind)
+            self.endpoint = self.endpoint if self.lost else self._target.url
+        if self.main and not self.main.kind:
+            self._table.look_again(self.pids[:MAX_SEARCHED])  # a wrapper may yet exec the server
         if self.endpoint is None and self.main:
             self.endpoint = self._find_endpoint()
         return self.main is not before
+
+    def _tree(self) -> tuple[int, ...]:
+        if self.root is None:
+            return ()
+        roots = [self.root.pid, *(self._table.adopted() if self._target.command else ())]
+        return tuple(dict.fromkeys(pid for root in roots for pid in self._table.tree(root)))
 
     def _find(self, now: float, answering: bool) -> int | None:
         """The PID to take up, if it is time to take up another."""
         target, waited = self._target, now - self._asked
         if target.unit:
-            if self.root and waited < UNIT_SECONDS:
+            if self.root and waited < (UNIT_SECONDS if answering else SILENT_UNIT_SECONDS):
                 return None
             self._asked = now
             self._roster.units[target.name] = unit = read_unit(target.unit)
@@ -72,19 +85,22 @@ class Locator:
             self.main and self.main.kind and self.main.status() and self.main.pid in self.pids
         ):
             pid = next((pid for pid in self.pids if self._table.kind(pid)), None)
-            self.main = ServerProcess.find(pid) or self.root
+            found = ServerProcess.find(pid)
+            self.main = found if found and found.kind else self.root
 
     def _find_endpoint(self) -> Endpoint | None:
         assert self.main
         if self.main.kind:
             return self.main.endpoint()
-        others = (ServerProcess.find(pid) for pid in self.pids[1:8])
+        others = (ServerProcess.find(pid) for pid in self.pids[1:MAX_SEARCHED])
         return next(filter(None, (p.endpoint() for p in (self.main, *others) if p)), None)
 
-    def runners(self) -> list[Endpoint]:
-        """The llama-server processes that this server has started."""
-        inner = (ServerProcess.find(p) for p in self.pids[1:] if self._table.kind(p) == "llama")
-        return [endpoint for p in inner if p and (endpoint := p.stated_endpoint())]
+    def runners(self) -> dict[int, Endpoint]:
+        """The llama-server processes that this server has started, by PID."""
+        own = self.main.pid if self.main else None
+        pids = (pid for pid in self.pids if pid != own and self._table.kind(pid) == "llama")
+        inner = filter(None, map(ServerProcess.find, pids))
+        return {p.pid: endpoint for p in inner if (endpoint := p.stated_endpoint())}
 
     def sleeps(self) -> bool | None:
         if self._target.sleeps is None and self.main and self.main.kind:

@@ -9,13 +9,14 @@ from collections.abc import Callable
 
 from ..command import end_helper, find_tool, tool_environment
 from ..health import Failed
-from ..sample import Tally
 
-CACHE_PATTERN = r"moe-cache:.*?hits=\s*(?P<hits>\d+).*?misses=\s*(?P<misses>\d+)"
+CACHE_PATTERN = r"moe-cache:.{0,80}?hits=\s*(?P<hits>\d+)\b.{0,80}?misses=\s*(?P<misses>\d+)"
 MAX_LINE_BYTES = 2048
 MAX_BYTES_PER_READ = 1 << 20
 _DRAFTS = re.compile(r"draft acceptance.{0,30}\(\s*(\d{1,15}) accepted /\s*(\d{1,15}) generated")
 _PROMPT = re.compile(r"task (\d{1,15}) \| new prompt,.*(?:task\.n|n_prompt)_tokens = (\d{1,15})")
+_CHILD = re.compile(r"\[\s*(\d{1,5})\] ")  # a router leads its children's lines with their ports
+MAX_REMEMBERED = 256
 
 
 class LogFacts:
@@ -23,7 +24,7 @@ class LogFacts:
         self.totals: dict[str, float] = {}
         self.cache_hit_ratio: float | None = None
         self._cache = re.compile(cache_pattern)
-        self._hits, self._misses = Tally(), Tally()
+        self._lookups: dict[str, tuple[float, float]] = {}  # hits and misses, by child
         self._prompts: dict[int, int] = {}
         self._unfinished: dict[int, bytes] = {}
 
@@ -36,24 +37,31 @@ class LogFacts:
     def prompt_tokens(self, task: int | None) -> int | None:
         return None if task is None else self._prompts.get(task)
 
-    def forget_tasks(self) -> None:
-        self._prompts = {}
+    def forget_process(self) -> None:
+        self._prompts, self._lookups, self.cache_hit_ratio = {}, {}, None
 
     def _read_line(self, line: str) -> None:
         if match := self._cache.search(line):
-            self._read_cache({k: _number(v) for k, v in match.groupdict().items()})
+            child = _CHILD.match(line)
+            fields = {name: _number(text) for name, text in match.groupdict().items()}
+            self._read_cache(child[1] if child else "", fields)
         elif match := _DRAFTS.search(line):
             self.totals = self.totals | {
                 "accepted": self.totals.get("accepted", 0) + int(match[1]),
                 "drafted": self.totals.get("drafted", 0) + int(match[2]),
             }
         elif match := _PROMPT.search(line):
-            self._prompts = dict([*self._prompts.items(), (int(match[1]), int(match[2]))][-256:])
+            prompts = [*self._prompts.items(), (int(match[1]), int(match[2]))]
+            self._prompts = dict(prompts[-MAX_REMEMBERED:])
 
-    def _read_cache(self, fields: dict[str, float | None]) -> None:
+    def _read_cache(self, child: str, fields: dict[str, float | None]) -> None:
         hits, misses, percent = (fields.get(name) for name in ("hits", "misses", "percent"))
         if hits is not None and misses is not None:  # totals since start, so take differences
-            hit, missed = self._hits.update({0: hits})[0], self._misses.update({0: misses})[0]
+            old_hits, old_misses = self._lookups.get(child, (0, 0))
+            restarted = hits < old_hits or misses < old_misses
+            hit, missed = (hits, misses) if restarted else (hits - old_hits, misses - old_misses)
+            lookups = [*self._lookups.items(), (child, (hits, misses))]
+            self._lookups = dict(lookups[-MAX_REMEMBERED:])
             if hit + missed:
                 self.cache_hit_ratio = round(hit / (hit + missed), 4)
         elif percent is not None and percent <= 100:

@@ -23,6 +23,9 @@ class Poller:
         self._target, self._locator, self._log, self._clock = target, locator, log, clock
         self._worker: Worker[Outcome] = Worker(f"poll {target.name}", self._poll)
         self._adapter: Adapter | None = None
+        self._client: Client | None = None
+        self._successes = 0  # the client's, when this poll began
+        self._proven = False  # whether the adapter has ever made sense of the server
         self._hints = Hints(0, None, None)
         self._denied: tuple[float, Unavailable] | None = None
 
@@ -30,7 +33,14 @@ class Poller:
     def waiting(self) -> bool:
         return self._worker.busy
 
+    @property
+    def heard(self) -> bool:
+        """Whether any of this poll has been answered: /health is, even in the middle of a batch."""
+        client = self._client
+        return client is not None and client.successes > self._successes
+
     def begin(self, hints: Hints) -> None:
+        self._successes = self._client.successes if self._client else 0
         self._hints, self.began = hints, hints.now
         self._worker.begin()
 
@@ -49,6 +59,8 @@ class Poller:
                 self._adapter = None
             return error
         except Exception as error:
+            if not self._proven:  # its kind may have been guessed from a proxy's error page
+                self._adapter = None
             return error
 
     def _ask(self) -> Reading:
@@ -59,15 +71,20 @@ class Poller:
             loading = Client(endpoint).get("/health").status == 503
             return Reading(LOADING) if loading else Reading(problem=self._denied[1])
         try:
-            self._adapter = self._adapter or make_adapter(
-                self._target.kind or (main.kind if main else None),
-                Client(endpoint, self._locator.api_key()),
-                self._clock,
-                self._log,
-                self._target.scrape_metrics,
-                self._locator.runners,
-            )
-            return self._adapter.poll(self._hints) if self._adapter else Reading(LOADING)
+            if self._adapter is None:
+                self._client, self._successes = Client(endpoint, self._locator.api_key()), 0
+                self._proven = False
+                self._adapter = make_adapter(
+                    self._target.kind or (main.kind if main else None),
+                    self._client,
+                    self._clock,
+                    self._log,
+                    self._target.scrape_metrics,
+                    self._locator.runners,
+                )
+            reading = self._adapter.poll(self._hints) if self._adapter else Reading(LOADING)
+            self._proven = True
+            return reading
         except Denied as error:
             self._adapter, self._denied = None, (self._hints.now, error)
             return Reading(problem=error)

@@ -7,41 +7,37 @@ from typing import NamedTuple
 
 import psutil
 
+from ..procfs import age_of, live_stat
 from . import launch
 from .endpoint import Endpoint
 
-YOUNG_SECONDS = 10.0  # a new process may yet exec, as numactl and shell scripts do
-FULL_SCAN_SECONDS = 300.0
+# A process may yet exec, as numactl and shell scripts do; the older it is, the less likely.
+LOOK_AGAIN_SHARE = 0.25  # of its age
+LOOK_AGAIN_SECONDS = 300.0
 
 
 class _Entry(NamedTuple):
     parent: int
     kind: str | None
-    seen: float
-
-
-class Work(NamedTuple):
-    cpu_seconds: float
-    read_bytes: int
-    resident_bytes: int
 
 
 class ProcessTable:
-    """Looks at each process when it appears, so a refresh costs little more than a listing."""
+    """Looks at each process ever more rarely, so a refresh costs little more than a listing."""
 
     def __init__(self) -> None:
         self._entries: dict[int, _Entry] = {}
         self._children: dict[int, list[int]] = {}
-        self._scanned = float("-inf")
+        self._due: dict[int, float] = {}
 
     def refresh(self, now: float) -> None:
-        first = not self._entries
-        everything = now - self._scanned >= FULL_SCAN_SECONDS
+        pids = set(psutil.pids())
+        self._due = {pid: due for pid, due in self._due.items() if pid in pids and due > now}
         entries = {}
-        for pid in psutil.pids():
+        for pid in sorted(pids):
             entry = self._entries.get(pid)
-            if entry is None or everything or now - entry.seen < YOUNG_SECONDS:
-                entry = self._look(pid, entry, float("-inf") if first else now)
+            orphaned = entry and entry.parent and entry.parent not in pids
+            if pid not in self._due or (orphaned and entry and entry.parent in self._entries):
+                entry = self._look(pid, now)
             if entry:
                 entries[pid] = entry
         if entries != self._entries:
@@ -49,18 +45,28 @@ class ProcessTable:
             for pid, entry in entries.items():
                 self._children.setdefault(entry.parent, []).append(pid)
         self._entries = entries
-        if everything:
-            self._scanned = now
 
-    @staticmethod
-    def _look(pid: int, known: _Entry | None, now: float) -> _Entry | None:
+    def look_again(self, pids: tuple[int, ...]) -> None:
+        """At the next refresh."""
+        for pid in pids:
+            self._due.pop(pid, None)
+
+    def _look(self, pid: int, now: float) -> _Entry | None:
+        if (stat := live_stat(pid)) is None:
+            return None
+        self._due[pid] = now + min(LOOK_AGAIN_SHARE * age_of(stat.start_ticks), LOOK_AGAIN_SECONDS)
         try:
-            process = psutil.Process(pid)
-            parent = process.ppid()
-            kind = launch.recognise(process.cmdline())
+            return _Entry(stat.parent, launch.recognise(psutil.Process(pid).cmdline()))
         except psutil.Error:
-            return known
-        return _Entry(parent, kind, known.seen if known else now)
+            return _Entry(stat.parent, None)
+
+    def adopted(self) -> list[int]:
+        """hwmon's children outside its session: the server that it runs, and that one's orphans."""
+        found = []
+        for pid in self._children.get(os.getpid(), ()):
+            with contextlib.suppress(OSError):
+                found += [pid] if os.getsid(pid) != os.getsid(0) else []
+        return found
 
     def tree(self, root: int) -> tuple[int, ...]:
         pids, seen = [root], {root}
@@ -86,13 +92,17 @@ class ServerProcess:
     def __init__(self, pid: int) -> None:
         self._process = psutil.Process(pid)
         self.pid = pid
-        self.started = self._process.create_time()
+        if (stat := live_stat(pid)) is None:
+            raise psutil.NoSuchProcess(pid)
+        # Not psutil's create_time, which in some versions follows the wall clock.
+        self.started = stat.start_ticks
         self.arguments: list[str] = []
         self.environment: dict[str, str] = {}
         with contextlib.suppress(psutil.AccessDenied):
             self.arguments = self._process.cmdline()
             self.environment = self._process.environ()
         self.kind = launch.recognise(self.arguments)
+        self.is_relay = launch.is_relay(self.arguments)
 
     @classmethod
     def find(cls, pid: int | None) -> "ServerProcess | None":
@@ -102,12 +112,13 @@ class ServerProcess:
             return None
 
     def status(self) -> str | None:
-        """psutil's word for the main thread's state; None once the process has ended."""
-        try:
-            status = self._process.status() if self._process.is_running() else None
-        except psutil.Error:
-            return None
-        return None if status == psutil.STATUS_ZOMBIE else status
+        """The main thread's state, as a letter; None once the process has ended."""
+        stat = live_stat(self.pid)
+        return stat.state if stat and stat.start_ticks == self.started else None
+
+    @property
+    def age(self) -> float:
+        return age_of(self.started)
 
     def api_key(self) -> str | None:
         if keys := launch.option(self.arguments, "--api-key") or self.environment.get(
@@ -182,19 +193,6 @@ def listener_of(endpoint: Endpoint, table: ProcessTable) -> int | None:
                 )
             else:
                 matches = address == endpoint.host
-            if matches and connection.pid:
-                return connection.pid
+            if matches and (process := ServerProcess.find(connection.pid)):
+                return None if process.is_relay else process.pid
     return None
-
-
-def measure_work(pids: tuple[int, ...]) -> Work:
-    cpu, read, resident = 0.0, 0, 0
-    for pid in pids:
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
-            times = process.cpu_times()
-            cpu += times.user + times.system
-            resident += process.memory_info().rss
-            io = process.io_counters()
-            read += io.read_bytes + io.read_chars
-    return Work(cpu, read, resident)

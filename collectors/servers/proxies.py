@@ -7,7 +7,7 @@ from urllib.parse import quote
 from ..health import Unavailable, Unsupported
 from .client import Client, Refused, objects
 from .endpoint import Endpoint
-from .launch import sleeps_when_idle
+from .launch import sleeps_when_idle, stated_endpoint
 from .llama import Llama
 from .reading import LOADING, READY, SLEEPING, Hints, Reading, Totals
 
@@ -19,6 +19,7 @@ class Child(NamedTuple):
     endpoint: Endpoint
     query: str = ""
     sleeps: bool | None = None
+    port: int | None = None  # its own, where `endpoint` is the router's
 
 
 class Proxy:
@@ -28,6 +29,7 @@ class Proxy:
         self.client = client
         self._clock, self._scrape_metrics = clock, scrape_metrics
         self._adapters: dict[Child, Llama] = {}
+        self._counted: dict[Child, dict[str, float]] = {}
         self._totals = Totals()
 
     def combine(self, children: Sequence[Child], hints: Hints, loading: bool) -> Reading:
@@ -38,12 +40,19 @@ class Proxy:
         readings: dict[Child, Reading] = {}
         problem = None
         for child, adapter in self._adapters.items():
+            # Another model's work is no reason to keep this one awake.
+            working = hints.working and (child.port or child.endpoint.port) not in hints.resting
             try:
-                readings[child] = adapter.poll(hints._replace(sleeps=child.sleeps))
+                readings[child] = adapter.poll(Hints(hints.now, working, child.sleeps))
             except Refused:
                 continue  # unloaded since it was listed
             except Unavailable as error:
                 problem = error
+        # A child that missed a poll must not come back as a new one, and be counted twice.
+        self._counted = {
+            child: self._counted.get(child, {}) | readings.get(child, Reading()).totals
+            for child in self._adapters
+        }
         busy = {child: reading for child, reading in readings.items() if reading.busy}
         states = {reading.state for reading in readings.values()}
         loading |= LOADING in states
@@ -55,7 +64,7 @@ class Proxy:
             queued=sum(reading.queued or 0 for reading in readings.values()),
             context=max((reading.context or 0 for reading in busy.values()), default=0),
             context_ceiling=max((r.context_ceiling or 0 for r in busy.values()), default=0) or None,
-            totals=self._totals.update({child: r.totals for child, r in readings.items()}),
+            totals=self._totals.update(self._counted),
             progress=[reading.progress for reading in readings.values()],
             problem=problem or next((r.problem for r in readings.values() if r.problem), None),
         )
@@ -78,9 +87,11 @@ class Router(Proxy):
             failed += bool(status.get("failed"))
             if status.get("value") in ("loaded", "sleeping"):
                 query = f"?model={quote(name, safe='', errors='replace')}&autoload=false"
-                known = isinstance(arguments, list)
-                sleeps = sleeps_when_idle([*map(str, arguments or ())], {}) if known else None
-                children.append(Child(name, self.client.endpoint, query, sleeps))
+                words = [*map(str, arguments)] if isinstance(arguments, list) else []
+                sleeps = sleeps_when_idle(words, {}) if words else None
+                stated = stated_endpoint("llama", words, {})
+                port = stated.port if stated else None
+                children.append(Child(name, self.client.endpoint, query, sleeps, port))
         reading = self.combine(children, hints, loading)
         reading.failed_models = failed
         return reading
@@ -110,7 +121,7 @@ class Ollama(Proxy):
         self,
         client: Client,
         clock: Callable[[], float],
-        runners: Callable[[], list[Endpoint]],
+        runners: Callable[[], dict[int, Endpoint]],
     ) -> None:
         super().__init__(client, clock, scrape_metrics=False)
         self._runners = runners
@@ -118,7 +129,7 @@ class Ollama(Proxy):
     def poll(self, hints: Hints) -> Reading:
         models = objects(self.client.get("/api/ps").json(dict).get("models"))
         names = "+".join(sorted(str(model.get("name")) for model in models))
-        children = [Child(names, endpoint, sleeps=False) for endpoint in self._runners()]
+        children = [Child("", endpoint, sleeps=False) for endpoint in self._runners().values()]
         reading = self.combine(children, hints, loading=False)
         reading.model = names
         if models and not children:

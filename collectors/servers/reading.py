@@ -32,6 +32,7 @@ class Hints(NamedTuple):
     now: float
     working: bool | None  # whether it used CPU since the last poll; None if that cannot be seen
     sleeps: bool | None  # whether it unloads its model when idle; None if unknown
+    resting: frozenset[int | None] = frozenset()  # the ports of its children that used no CPU
 
 
 class Adapter(Protocol):

@@ -39,7 +39,7 @@ class Server(NamedTuple):
 
     name: str
     pid: int
-    started: float  # with the PID, this tells one process from the next
+    started: float  # in ticks since boot; with the PID, it tells one process from the next
     pids: tuple[int, ...]  # the whole tree
     endpoint: Endpoint | None
 

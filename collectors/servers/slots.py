@@ -50,6 +50,14 @@ class SlotTracker:
         return [slot for slot in self._slots if slot.busy]
 
     @property
+    def speculative(self) -> bool:
+        return any(slot.speculative for slot in self._slots)
+
+    @property
+    def shows_prefill(self) -> bool:
+        return any(slot.prefilled is not None for slot in self._slots)
+
+    @property
     def tasks(self) -> tuple[int | None, ...]:
         return tuple(slot.task for slot in self._slots)
 
@@ -80,6 +88,9 @@ class SlotTracker:
         if not slot.busy and self._time is None:  # finished before hwmon looked
             slot.counted = slot.decoded
             return 0
+        if before and same_task and before.busy and not slot.busy and not slot.decoded:
+            # Builds with `depth` zero the count when a request ends, but keep the depth.
+            return max((slot.depth or 0) - (before.depth or 0), 0) if slot.counted else 0
         # During prefill, builds without `depth` show the last request's count under the new task.
         moved = before is not None and same_task and before.decoded != slot.decoded
         if slot.counted or moved or not slot.busy or slot.depth is not None:

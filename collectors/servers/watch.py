@@ -2,24 +2,22 @@
 
 from collections.abc import Iterator
 
-import psutil
-
 from ..clock import Clock
 from ..health import Failed, Unavailable, Unsupported
 from ..sample import Sample, printable
 from . import launch, metrics
+from .activity import Activity
 from .client import Refused, Silent
 from .locator import Locator
 from .logs import FileFollower, JournalFollower, LogFacts
 from .poller import Outcome, Poller
-from .processes import ProcessTable, Work, measure_work
+from .processes import ProcessTable
 from .reading import LOADING, SLEEPING, Hints, Reading, Totals
 from .roster import Roster, Server, Target
 from .stall import StallClock
 
 SILENT_SECONDS = 5.0
-WORKING_CORES = 0.05  # answering hwmon's polls takes far less
-LOAD_STEP_BYTES = 1 << 20
+_FROZEN, _RUNNABLE = ("T", "t"), "R"  # states in /proc/PID/stat
 
 
 class Watch:
@@ -27,6 +25,7 @@ class Watch:
         self.target = target
         self.locator = Locator(target, roster, table)
         self.problem: Exception | None = None
+        self.has_served = False
         self.last_alive = self._time = clock.now()
         self._roster, self._clock = roster, clock
         self._log = roster.child_log if target.command else LogFacts(target.cache_pattern)
@@ -44,11 +43,9 @@ class Watch:
     def _forget_process(self) -> None:
         self._was_ready = self._refused = self._timed_out = False
         self._loading_since: float | None = None
+        self._load_is_certain = self._load_is_timed = False
         self._stall = StallClock()
-        self._work: Work | None = None
-        self._working: bool | None = None
-        self._worked_since_poll = False
-        self._most_resident = 0
+        self._activity = Activity()
 
     def begin(self) -> None:
         """Look at the process, and send a poll unless one is still out."""
@@ -64,27 +61,21 @@ class Watch:
             self._reading, self.problem = None, None
             self._forget_process()
             if known:
-                self._log.forget_tasks()
-        self._measure_work()
+                self._log.forget_process()
+        main = self.locator.main
+        if main:
+            self.last_alive = now
+        self._activity.measure(self.locator.pids if main and not main.is_relay else (), now)
         if self.locator.endpoint and not self._poller.waiting:
-            main = self.locator.main
-            working = self._worked_since_poll if main and main.kind else self._working or None
-            self._poller.begin(Hints(now, working, self.locator.sleeps()))
-            self._worked_since_poll = False
+            self._poller.begin(self._hints(now))
 
-    def _measure_work(self) -> None:
-        if not self.locator.pids:
-            self._work = self._working = None
-            return
-        self.last_alive = self._time
-        work, before = measure_work(self.locator.pids), self._work
-        self._work = work
-        self._most_resident = max(self._most_resident, work.resident_bytes)
-        if before and self._elapsed > 0:
-            cores = (work.cpu_seconds - before.cpu_seconds) / self._elapsed
-            paging_in = work.read_bytes - before.read_bytes > LOAD_STEP_BYTES
-            self._working = cores >= WORKING_CORES or paging_in
-            self._worked_since_poll |= self._working
+    def _hints(self, now: float) -> Hints:
+        main, workers = self.locator.main, self._activity.take_workers()
+        # An unknown program that rests may only be passing requests on.
+        working = bool(workers) if main and main.kind else bool(workers) or None
+        runners = self.locator.runners() if workers else {}
+        resting = frozenset(place.port for pid, place in runners.items() if pid not in workers)
+        return Hints(now, working, self.locator.sleeps(), resting)
 
     def _take(self, outcome: Outcome | None) -> None:
         if outcome is None:
@@ -102,7 +93,8 @@ class Watch:
         waited = self._clock.now() - self._poller.began if self._poller.waiting else 0
         silent = self._timed_out or waited >= SILENT_SECONDS
         loading = self._loading()
-        self._time_load(loading)
+        self._time_load(loading, silent)
+        self.has_served |= self._was_ready
         self._run_stall_clock(loading, silent or waited >= self._elapsed > 0)
         unit = self._roster.units.get(name)
         yield from metrics.UP.if_known(self._up(loading, silent), name)
@@ -138,7 +130,10 @@ class Watch:
         if self._reading:
             return self._reading.state == LOADING
         main = self.locator.main
-        if main is None or self._was_ready or self.problem:
+        if main is None or self._was_ready or self.problem or self.locator.lost:
+            return False
+        if self._poller.heard:  # it is up, and hwmon's first poll is waiting for a batch
+            self._was_ready = True
             return False
         # Some servers bind their port, or answer on it, only once the model is in.
         return bool(self.locator.endpoint or (main.kind and main.shares_network()))
@@ -149,39 +144,56 @@ class Watch:
         if self.locator.endpoint is None:
             return int(self.locator.main is not None)
         if silent:  # some builds answer nothing in the middle of a batch
-            busy = bool(self._reading and self._reading.busy)
-            return int(busy if self._working is None else self._working)
+            if self._activity.working is not None:
+                return int(self._is_computing())
+            return int(self._poller.heard or bool(self._reading and self._reading.busy))
         return 1 if self._reading else None
 
-    def _time_load(self, loading: bool) -> None:
-        if loading and self._loading_since is None:
-            main, first = self.locator.main, not self._was_ready
-            age = self._clock.wall() - main.started if main and first else 0
-            self._loading_since = self._time - max(age, 0)
-        elif not loading and self._loading_since is not None:
-            if self._reading:
+    def _is_computing(self) -> bool:
+        """Waiting for a CPU counts, and so does a process that is out of sight."""
+        status = self.locator.status
+        return status not in _FROZEN and (
+            status == _RUNNABLE or self._activity.working is not False
+        )
+
+    def _time_load(self, loading: bool, silent: bool) -> None:
+        main = self.locator.main
+        age = main.age if main and not self._load_is_timed else None
+        if loading:
+            if self._loading_since is None:
+                self._loading_since = self._time - (age or 0)
+                self._activity.begin_load()
+            # A first reply that is merely late does not make the process's whole life a load.
+            unready = self._reading or self._refused or not self.locator.endpoint
+            self._load_is_certain |= bool(
+                unready or (silent and self.locator.status not in _FROZEN)
+            )
+        elif self._reading:
+            if self._loading_since is not None and self._load_is_certain:
                 self._load_seconds = round(self._clock.now() - self._loading_since, 1)
-            self._loading_since = None
+            elif age is not None and (self.target.command or age <= self._elapsed):
+                self._load_seconds = round(age, 1)  # it fitted between two rounds
+            self._loading_since, self._load_is_certain, self._load_is_timed = None, False, True
+        elif self._refused:
+            self._loading_since, self._load_is_certain = None, False
 
     def _run_stall_clock(self, loading: bool, unanswered: bool) -> None:
-        reading, work = self._reading, self._work
-        frozen = self.locator.status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        reading = self._reading
         busy = bool(reading and (reading.busy or reading.queued))
         port_closed = self._refused and self.locator.main is not None
         progress: object
         if loading:
             # Without its process in sight, a load's progress cannot be judged.
-            pending = work is not None
-            progress = (work and work.read_bytes, self._most_resident // LOAD_STEP_BYTES)
+            progress = self._activity.load_progress
+            pending = progress is not None
         else:
-            pending = busy or unanswered or frozen or port_closed
+            pending = busy or unanswered or port_closed or self.locator.status in _FROZEN
             progress = reading and (
                 {key: value for key, value in reading.totals.items() if key != "decode_seconds"},
                 reading.progress,
             )
         decoding = reading is not None and reading.prefilling == 0 and busy and not unanswered
-        computing = self._working is not False and not frozen and not decoding
-        self._stall.update(self._elapsed, pending, progress, computing)
+        self._stall.update(self._elapsed, pending, progress, self._is_computing() and not decoding)
 
     def _explain_blindness(self, silent: bool) -> None:
         main = self.locator.main

@@ -47,6 +47,8 @@ def server_down(context: Context) -> Iterator[Finding]:
             continue
         phase = history.newest_labels(series.SUPERVISOR, server)
         note = _PHASES.get(phase[1]) if phase else "hwmon is watching it, not supervising it"
+        if phase and context.settings.supervisor.dry_run:
+            note = "This is a dry run, so hwmon does not restart it"
         yield Finding(
             "server_down",
             CRITICAL,
@@ -83,6 +85,14 @@ def learn_progress(context: Context) -> None:
 
 def server_hung(context: Context) -> Iterator[Finding]:
     timeout = context.settings.supervisor.stall_timeout
+    hot = any(id == "dimm_throttling" for id, _ in context.open) or any(
+        finding.id == "dimm_throttling" for finding in context.found
+    )
+    remedy = (
+        "Put a fan on the DIMMs first: they are throttling, and a restart would only hide that."
+        if hot
+        else "Restart it. If it was only in a very long prefill, raise the stall timeout."
+    )
     for (server,) in context.history.all(metrics.STALLED) | context.history.all(metrics.BUSY):
         if (stalled := _stalled_seconds(context, server)) >= timeout:
             what = "loading" if is_loading(context, server) else "work is pending"
@@ -92,7 +102,7 @@ def server_hung(context: Context) -> Iterator[Finding]:
                 server,
                 f"{what}, with no progress for {units.duration(stalled)}",
                 (f"The stall timeout is {units.duration(timeout)}; /health says nothing of this",),
-                "Restart it. If it was only in a very long prefill, raise the stall timeout.",
+                remedy,
                 "top -H -b -n 1 | head -20",
                 weight=stalled,
             )

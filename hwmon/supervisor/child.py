@@ -11,13 +11,15 @@ from functools import partial
 
 import psutil
 
+from hwmon.collectors.procfs import live_stat
 from hwmon.collectors.sample import printable
 from hwmon.collectors.servers import launch
 from hwmon.collectors.servers.logs import LogFacts, pump
 from hwmon.collectors.servers.roster import Roster, Target
 from hwmon.collectors.syscalls import call_libc
-from hwmon.supervisor.policy import Action, Observation
+from hwmon.supervisor.policy import NOT_EXECUTABLE, Action, Observation
 from hwmon.supervisor.release import remove_dead_socket
+from hwmon.supervisor.sweeper import Sweeper
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36  # Linux, include/uapi/linux/prctl.h
 TAIL_BYTES, TAIL_LINES = 8192, 15
@@ -46,12 +48,9 @@ class ChildDriver:
         environment: Mapping[bytes, bytes],
         sinks: tuple[Sink, Sink],
     ) -> None:
-        self._target, self._roster, self._environment, self._sinks = (
-            target,
-            roster,
-            environment,
-            sinks,
-        )
+        self._target, self._roster, self._sinks = target, roster, sinks
+        self._environment = {os.fsdecode(k): os.fsdecode(v) for k, v in environment.items()}
+        self._sweeper = Sweeper()
         self._child: subprocess.Popen[bytes] | None = None
         self._exit_status: int | None = None
         self._pumps: list[threading.Thread] = []
@@ -60,13 +59,18 @@ class ChildDriver:
         call_libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def observe(self, now: float) -> Observation:
-        if self._child and self._child.poll() is not None:
-            self._exit_status, self._child = self._child.returncode, None
+        # A debugger that holds the dead process keeps it from being reaped.
+        if self._child and (self._child.poll() is not None or not live_stat(self._child.pid)):
+            self._exit_status, self._child = self._child.poll(), None
             self._roster.child_pid = None
+        self._reap_orphans()
         if self._child:
-            self._reap_orphans()
+            watched = (s.pids for s in self._roster.servers if s.name == self._target.name)
+            self._sweeper.guard(self._child.pid, next(watched, ()))
             return Observation(now, self._child.pid)
-        return Observation(now, None, self._exit_status, remnants=bool(self._tree()))
+        remnants = [process.pid for process in self._tree()]
+        self._sweeper.guard(None, remnants)
+        return Observation(now, None, self._exit_status, remnants=bool(remnants))
 
     def _reap_orphans(self) -> None:
         """Only those from the server's tree: hwmon's own helpers have someone waiting for them."""
@@ -83,8 +87,9 @@ class ChildDriver:
             with contextlib.suppress(psutil.Error, ProcessLookupError, ChildProcessError):
                 if os.getsid(process.pid) == os.getsid(0):
                     continue
-                tree.append(process)
-                if not (self._child and process.pid == self._child.pid):
+                if live_stat(process.pid):
+                    tree.append(process)
+                elif not (self._child and process.pid == self._child.pid):
                     os.waitpid(process.pid, os.WNOHANG)
         return tree
 
@@ -100,7 +105,8 @@ class ChildDriver:
 
     def _start(self) -> None:
         command = self._target.command
-        remove_dead_socket(self._target.url or launch.stated_endpoint("llama", command, {}))
+        stated = launch.stated_endpoint("llama", command, self._environment)
+        remove_dead_socket(self._target.url or stated)
         self._exit_status, self._tail = None, b""
         pipes = [os.pipe(), os.pipe()]
         try:
@@ -115,8 +121,10 @@ class ChildDriver:
                 preexec_fn=partial(call_libc, "prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0),  # noqa: PLW1509
             )
             self._roster.child_pid = self._child.pid
+            self._sweeper.guard(self._child.pid, ())
         except OSError as error:
-            self._exit_status, self._tail = 127, os.fsencode(f"{command[0]}: {error.strerror}")
+            self._exit_status = NOT_EXECUTABLE
+            self._tail = os.fsencode(f"{command[0]}: {error.strerror}")
         for _, write_end in pipes:
             os.close(write_end)
         self._pumps = [pump(pipes[n][0], partial(self._pass_on, n), "server log") for n in (0, 1)]
@@ -129,8 +137,7 @@ class ChildDriver:
     def last_words(self) -> list[str]:
         self._await_logs()
         text = self._tail.decode(errors="replace")
-        environment = {os.fsdecode(k): os.fsdecode(v) for k, v in self._environment.items()}
-        for key in launch.secrets(self._target.command, environment):
+        for key in launch.secrets(self._target.command, self._environment):
             text = text.replace(key, "[key]")
         lines = [printable(line, 300) for line in text.splitlines() if line.strip()]
         return [*lines[-TAIL_LINES:], f"(exit status {self._exit_status})"]
@@ -141,6 +148,10 @@ class ChildDriver:
 
     def close(self) -> None:
         """The child does not outlive hwmon, which has 3 s in all to stop."""
+        self._stop()
+        self._sweeper.close()
+
+    def _stop(self) -> None:
         for action in (Action.TERMINATE, Action.TERMINATE_AGAIN, Action.KILL):
             self.act(action)
             give_up = time.monotonic() + SHUTDOWN_STEP_SECONDS / (3 if action is Action.KILL else 1)

@@ -9,6 +9,7 @@ from hwmon.config.settings import Supervision
 SETTLED_SECONDS = 10.0  # a program that never answers HTTP has started once it has lived this long
 START_SECONDS = 15.0  # for a started unit to show a process
 MAX_FAILED_STARTS = 3
+NOT_EXECUTABLE = 127  # a shell's status for a missing program; trying again cannot help
 MAX_RELEASE_SECONDS = 120.0
 MAX_BACK_OFF_SECONDS = 60.0
 BACK_OFF_MEMORY_SECONDS = 600.0
@@ -47,6 +48,7 @@ class State:
     reason: str = ""  # for the restart under way: exited, hung or off_gpu
     signals: int = 0
     failed_starts: int = 0
+    has_run: bool = False  # any instance, since hwmon started
     finished: bool = False
     restarts: tuple[float, ...] = ()
 
@@ -74,7 +76,7 @@ def step(state: State, seen: Observation, limits: Supervision) -> Step:
     if state.phase in ("starting", "running", "stopped"):
         return _alive(state, seen, limits) if seen.instance else _died(state, seen)
     if state.phase == "releasing":
-        return _releasing(state, seen), None
+        return _releasing(state, seen, limits), None
     if state.phase in ("waiting", "exhausted"):
         return _waiting(state, seen, limits)
     return state, None
@@ -92,7 +94,7 @@ def _alive(state: State, seen: Observation, limits: Supervision) -> Step:
     state = replace(state, answered=state.answered or seen.answering)
     settled = seen.up and seen.now - state.since >= SETTLED_SECONDS
     if state.phase != "running" and (seen.answering or settled):
-        state = replace(state.to("running", seen.now), failed_starts=0)
+        state = replace(state.to("running", seen.now), failed_starts=0, has_run=True)
     reason = "hung" if seen.hung else "off_gpu" if seen.off_gpu and limits.restart_off_gpu else ""
     # Throttled memory can look like a hang, and a restart would only hide it. Nor is a server
     # stopped that could not be started again.
@@ -106,12 +108,14 @@ def _died(state: State, seen: Observation) -> Step:
     if never_appeared and seen.now - state.since < START_SECONDS:
         return state, None
     killed = seen.exit_status in (-signal.SIGKILL, -signal.SIGTERM)
+    failures = state.failed_starts + (state.phase != "running" and not killed)
+    hopeless = seen.exit_status == NOT_EXECUTABLE and not state.has_run
     state = replace(
         state.to("stopping", seen.now),
         reason="exited",
         signals=1,
         finished=seen.exit_status == 0 and not state.answered,
-        failed_starts=state.failed_starts + (state.phase != "running" and not killed),
+        failed_starts=MAX_FAILED_STARTS if hopeless else failures,
     )
     return state, Action.TERMINATE if seen.remnants else None
 
@@ -126,12 +130,14 @@ def _stopping(state: State, seen: Observation, limits: Supervision) -> Step:
     return replace(state, since=seen.now, signals=state.signals + 1), action
 
 
-def _releasing(state: State, seen: Observation) -> State:
+def _releasing(state: State, seen: Observation, limits: Supervision) -> State:
     if state.finished:
         return state.to("finished", seen.now)
-    if state.failed_starts >= MAX_FAILED_STARTS:
+    # Whoever has just typed a bad command is told now, not when the budget next allows a try.
+    last_try = not state.has_run and (limits.dry_run or len(state.restarts) >= limits.max_restarts)
+    if state.failed_starts >= (1 if last_try else MAX_FAILED_STARTS):
         return state.to("failed", seen.now)
-    if seen.released or not state.answered or seen.now - state.since >= MAX_RELEASE_SECONDS:
+    if seen.released or seen.now - state.since >= MAX_RELEASE_SECONDS:
         return state.to("waiting", seen.now)
     return state
 

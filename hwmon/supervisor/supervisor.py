@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from hwmon import series
 from hwmon.collectors import gpu
-from hwmon.collectors.sample import Sample
+from hwmon.collectors.sample import Metric, Sample
 from hwmon.collectors.servers import metrics
 from hwmon.collectors.servers.roster import Roster, Target
 from hwmon.rules.engine import Engine
+from hwmon.supervisor.budget import Ledger
 from hwmon.supervisor.driver import Driver
 from hwmon.supervisor.policy import Action, Observation, State, step
 from hwmon.supervisor.release import MemoryRelease, is_listening, remove_dead_socket
 
-TOPIC = "restarts"
 REASONS = {"exited": "it has exited", "hung": "it is hung", "off_gpu": "it has left the GPU"}
 log = logging.getLogger(__name__)
 
@@ -30,14 +30,14 @@ class Supervisor:
         self._began = now  # of the present instance
         self._counts = dict.fromkeys(REASONS, 0)
         self._memory = MemoryRelease()
+        self._ledger = Ledger(target.name)
         self._withheld = False
 
     def tick(self, now: float, skew: float) -> bool:
         """True if the restart budget changed, and so needs saving."""
         name, limits = self.target.name, self._engine.settings.supervisor
-        # The budget is kept in wall-clock time, with what was learned, to outlive hwmon.
-        spent = self._engine.learned.get(TOPIC, {}).get(name, ())
-        before = replace(self.state, restarts=tuple(min(time - skew, now) for time in spent))
+        spent = self._ledger.recall(self._engine.learned, now, skew)
+        before = replace(self.state, restarts=spent)
         seen = self._observe(now)
         after, action = step(before, seen, limits)
         if limits.dry_run and action and (after.reason != "exited" or action is Action.START):
@@ -54,37 +54,42 @@ class Supervisor:
             remove_dead_socket(self._endpoint)
         if action:
             self.driver.act(action)
-        if not after.restarts or after.restarts[-1] != now or after.restarts == before.restarts:
-            return False
-        self._counts[after.reason] += 1
-        self._engine.learned.setdefault(TOPIC, {})[name] = [time + skew for time in after.restarts]
-        return True
+        spent = after.restarts
+        if spent.count(now) > before.restarts.count(now):
+            self._counts[after.reason] += 1
+        elif after.phase == "failed" and self.target.command and not after.has_run:
+            # Tries at a mistyped command do not count against the corrected one.
+            spent = spent[: max(len(spent) - sum(self._counts.values()), 0)]
+        return self._ledger.record(self._engine.learned, spent, skew)
 
     def _observe(self, now: float) -> Observation:
-        name, history, found = self.target.name, self._engine.history, self._engine.open
+        name, found = self.target.name, self._engine.open
         server = next((s for s in self._roster.servers if s.name == name), None)
         self._endpoint = (server and server.endpoint) or self._endpoint
         seen = self.driver.observe(now)
-        # What was read before this instance began is about the last one.
-        up, info, stalled = (
-            history.get(metrics.UP, name),
-            history.get(metrics.SLEEPING, name),
-            history.get(metrics.STALLED, name),
-        )
-        current = bool(up and up.times[-1] > self._began and server)
-        is_up = bool(current and up and up.last)
+        current = server is not None and seen.instance in server.pids
+
+        def value(metric: Metric) -> float | None:
+            """What was read before this instance began is about the last one."""
+            series = self._engine.history.get(metric, name)
+            return series.last if current and series and series.times[-1] > self._began else None
+
+        up = value(metrics.UP)
         return replace(
             seen,
             released=self.state.phase != "releasing" or self._is_released(now),
-            up=is_up,
-            answering=bool(is_up and info and info.times[-1] > self._began),
-            hung=bool(current and stalled and ("server_hung", name) in found),
-            off_gpu=is_up and ("server_off_gpu", name) in found,
+            # A program whose replies make no sense to hwmon has started all the same.
+            up=up != 0 and value(metrics.LOADING) == 0,
+            answering=bool(up) and value(metrics.SLEEPING) is not None,
+            hung=bool(value(metrics.STALLED)) and ("server_hung", name) in found,
+            off_gpu=bool(up) and ("server_off_gpu", name) in found,
             throttling=any(id == "dimm_throttling" for id, _ in found),
         )
 
     def _is_released(self, now: float) -> bool:
-        if self._endpoint and self._endpoint.is_local and is_listening(self._endpoint):
+        # If the server never answered, the port may be someone else's, and will not come free.
+        endpoint = self._endpoint if self.state.answered else None
+        if endpoint and endpoint.is_local and is_listening(endpoint):
             return False
         freeing = any(
             used.rise(1) < -(256 << 20)

@@ -33,8 +33,8 @@ def llama_command(model, port, *flags):
 class Client:
     """Talks to a llama-server at a port of this machine, or at the path of a unix socket."""
 
-    def __init__(self, address, key=None):
-        self.address, self.key = address, key
+    def __init__(self, address, key=None, prefix=""):
+        self.address, self.key, self._prefix = address, key, prefix
 
     def open(self, path, body=None, timeout=600):
         if isinstance(self.address, int):
@@ -49,7 +49,10 @@ class Client:
                 connection.sock.connect(str(self.address))
             headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
             connection.request(
-                "POST" if body else "GET", path, body and json.dumps(body).encode(), headers
+                "POST" if body else "GET",
+                self._prefix + path,
+                body and json.dumps(body).encode(),
+                headers,
             )
         except BaseException:
             connection.close()
@@ -130,10 +133,12 @@ class LlamaServer(Client):
     def __init__(self, model, *flags, prefix=(), **options):
         flags = [*map(str, flags)]
         value_of = dict(itertools.pairwise(flags))
-        self.port = free_port()
+        self.port = int(value_of.get("--port") or free_port())
         host = value_of.get("--host", "")
         unix = host.endswith(".sock")
-        super().__init__(host if unix else self.port, value_of.get("--api-key"))
+        super().__init__(
+            host if unix else self.port, value_of.get("--api-key"), value_of.get("--api-prefix", "")
+        )
         self.url = f"unix://{host}" if unix else f"http://127.0.0.1:{self.port}"
         self._command = [*map(str, prefix), *llama_command(model, self.port, *flags)]
         self._options = options

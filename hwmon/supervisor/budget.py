@@ -1,0 +1,33 @@
+"""The times of a server's restarts, kept with what was learned so that they outlive hwmon."""
+
+import math
+
+from hwmon.rules.context import Learned
+
+TOPIC = "restarts"
+
+
+class Ledger:
+    """Stored by the wall clock, and used by hwmon's own, which no step of the other moves."""
+
+    def __init__(self, server: str) -> None:
+        self._server = server
+        self._times: tuple[float, ...] = ()
+        self._stored: object = None
+
+    def recall(self, learned: Learned, now: float, skew: float) -> tuple[float, ...]:
+        stored = learned.get(TOPIC, {}).get(self._server)
+        if stored is not self._stored:  # at start, and after `hwmon forget`
+            entries = stored if isinstance(stored, list) else []
+            times = (t - skew for t in entries if isinstance(t, float) and math.isfinite(t))
+            self._times, self._stored = tuple(sorted(min(t, now) for t in times)), stored
+        return self._times
+
+    def record(self, learned: Learned, times: tuple[float, ...], skew: float) -> bool:
+        """True if that changed what is to be saved."""
+        self._times = times
+        stored = [round(time + skew, 3) for time in times]
+        if stored == (self._stored or []):
+            return False
+        learned.setdefault(TOPIC, {})[self._server] = self._stored = stored
+        return True

@@ -1,0 +1,1 @@
+"""Watching and supervising inference servers."""

@@ -1,0 +1,166 @@
+"""Servers that misbehave, and processes and clocks that mislead."""
+
+import itertools
+import os
+import shutil
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+from hwmon.collectors.clock import Clock
+from hwmon.collectors.procfs import live_stat
+from hwmon.collectors.servers import launch, processes, watch
+from hwmon.collectors.servers.client import BadReply, Client, Silent
+from hwmon.collectors.servers.roster import Target
+from tests.servers.harness import Mock, Watcher, running
+from tests.support.running import eventually
+
+IDLE = {"/health": {}, "/props": {}, "/slots": []}
+
+
+def endless(head, piece, pause=0):
+    def write(stream):
+        stream.write(head)
+        for chunk in itertools.repeat(piece):
+            stream.write(chunk)
+            time.sleep(pause)
+
+    return write
+
+
+def test_a_reply_that_drips_meets_the_deadline(mock):
+    mock.routes["/slots"] = endless(b"HTTP/1.0 200 OK\r\n\r\n", b" ", 0.05)
+    with pytest.raises(Silent):
+        Client(mock.endpoint, timeout=0.3).get("/slots")
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        endless(b"HTTP/1.0 200 OK\r\n\r\n", b"x" * 65536),
+        endless(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n-1\r\n", b"x" * 65536),
+        endless(b"HTTP/1.1 200 OK\r\n", b"Header: private\r\n"),
+        lambda stream: stream.write(b"private\x00\xff\r\n"),
+        "private",
+        "[" * 100_000,
+        "[" + "[]," * 2_000_000 + "0]",
+        (302, "private"),
+    ],
+    ids=["endless", "chunked", "headers", "not http", "text", "deep", "wide", "redirect"],
+)
+def test_garbage_is_refused_and_never_quoted(mock, route):
+    mock.routes["/slots"] = route
+    with pytest.raises(BadReply) as caught:
+        Client(mock.endpoint).get("/slots").json(list)
+    assert "private" not in str(caught.value)
+
+
+def test_garbage_withdraws_a_server_s_figures_until_it_recovers(mock):
+    mock.routes = dict(IDLE)
+    with Watcher(Target("s", mock.endpoint)) as watcher:
+        watcher.until(lambda seen: seen["up"])
+        mock.routes["/slots"] = "<html>"
+        seen = watcher.until(lambda seen: "busy_slots" not in seen)
+        assert (watcher.health.state, seen.get("up"), seen["stalled_seconds"]) == (
+            "failed",
+            None,
+            0,
+        )
+        mock.routes = IDLE
+        watcher.until(lambda seen: seen["up"])
+        assert watcher.health.state == "ok"
+
+
+def test_a_server_first_met_behind_an_error_page_is_identified_later(mock):
+    with Watcher(Target("s", mock.endpoint)) as watcher:
+        watcher.until(lambda _: watcher.health.state == "failed")
+        mock.routes = {"/metrics": "sglang:num_running_reqs 2\n"}
+        assert watcher.until(lambda seen: seen["up"])["busy_slots"] == 2
+
+
+def test_a_silent_server_holds_one_poll_and_delays_no_other(mock, monkeypatch):
+    monkeypatch.setattr(watch, "SILENT_SECONDS", 0.5)
+    mock.routes = IDLE | {"/slots": mock.hang}
+    with Mock() as good, Watcher(Target("s", mock.endpoint), Target("t", good.endpoint)) as watcher:
+        good.routes = IDLE
+        watcher.until(lambda seen: seen["up"], "t")
+        seen = watcher.until(lambda seen: seen["stalled_seconds"] >= 0.2)
+        assert (seen["up"], seen["loading"]) == (1, 0)  # /health answered: it may be in a batch
+        assert mock.asked.count("/slots") == 1
+        assert len([t for t in threading.enumerate() if t.name == "poll t"]) == 1
+
+
+def test_a_reused_pid_is_not_taken_for_the_server(monkeypatch):
+    def as_if_reused(pid):
+        stat = live_stat(pid)
+        return stat and stat._replace(start_ticks=stat.start_ticks + 1)
+
+    with running("sleep", 600) as process, Watcher(Target("s", pid=process.pid)) as watcher:
+        watcher.until(lambda seen: seen["up"] and seen["process_resident_bytes"])
+        monkeypatch.setattr(processes, "live_stat", as_if_reused)
+        for seen in (watcher.look(), watcher.look()):
+            assert seen["up"] == 0
+            assert "process_resident_bytes" not in seen
+
+
+@pytest.mark.parametrize("jump", [-86400, 86400])
+def test_a_step_of_the_wall_clock_does_not_change_the_process(monkeypatch, jump):
+    clock, booted = Clock(), psutil.boot_time()
+    with running("sleep", 600) as process:
+        with Watcher(Target("s", pid=process.pid), clock=clock) as watcher:
+            watcher.until(lambda seen: seen["up"])
+            before = watcher.roster.servers
+            monkeypatch.setattr(clock, "wall", lambda: time.time() + jump)
+            monkeypatch.setattr(psutil._pslinux, "boot_time", lambda: booted + jump)
+            assert watcher.look()["up"] == 1
+            assert watcher.roster.servers == before
+        assert 0 <= processes.ServerProcess(process.pid).age < 3600
+
+
+@pytest.mark.parametrize("name", [b"a) Z 1 (b", b"two\nlines", b"\xff\xfe", b" "])
+def test_odd_process_names(tmp_path, name):
+    program = tmp_path / os.fsdecode(name)
+    program.symlink_to(shutil.which("sh"))
+    with running(program, "-c", "read x", stdin=-1) as process:
+        with Watcher(Target("s", pid=process.pid)) as watcher:
+            assert watcher.until(lambda seen: seen["process_resident_bytes"])["up"] == 1
+        assert watcher.health.state == "ok"
+
+
+def test_a_wrapper_that_execs_late_is_found_and_one_that_never_served_is_not_missed():
+    become = (
+        "import os, sys; input(); os.execvp('sh', ['llama-server', '-c', 'read x', '--port=1'])"
+    )
+    with (
+        running(sys.executable, "-c", become, stdin=-1, bufsize=0) as process,
+        Watcher() as watcher,
+    ):
+        assert not watcher.look("llama:1")
+        process.stdin.write(b"\n")
+        watcher.until(lambda seen: seen["loading"], "llama:1")
+        process.kill()
+        eventually(lambda: not live_stat(process.pid))
+        assert not watcher.look("llama:1")
+
+
+@pytest.mark.parametrize(
+    ("command", "kind", "relay"),
+    [
+        ("/opt/llama-server -m x", "llama", False),
+        ("python3 -m vllm.entrypoints.openai.api_server", "vllm", False),
+        ("python /venv/bin/vllm serve x", "vllm", False),
+        ("python -m sglang.launch_server", "sglang", False),
+        ("ollama serve", "ollama", False),
+        ("llama-swap --listen :9", "llama-swap", False),
+        ("ollama run x", None, False),
+        ("less llama-server", None, False),
+        ("python -m hwmon run -- llama-server", None, False),
+        ("/usr/bin/docker-proxy -host-port 8080", None, True),
+        ("nginx: worker process", None, True),
+    ],
+)
+def test_what_counts_as_a_server(command, kind, relay):
+    assert (launch.recognise(command.split()), launch.is_relay(command.split())) == (kind, relay)

@@ -1,0 +1,162 @@
+"""Whatever a server says, the outcome is sane figures or a stated problem."""
+
+import json
+import math
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hwmon.collectors.health import Failed, Unavailable
+from hwmon.collectors.procfs import parse_stat
+from hwmon.collectors.servers import launch
+from hwmon.collectors.servers.adapters import make_adapter
+from hwmon.collectors.servers.client import Refused, Reply
+from hwmon.collectors.servers.endpoint import Endpoint
+from hwmon.collectors.servers.logs import LogFacts
+from hwmon.collectors.servers.reading import Hints
+from hwmon.collectors.servers.roster import KINDS
+
+FIELDS = [
+    "id",
+    "id_task",
+    "is_processing",
+    "state",
+    "next_token",
+    "n_decoded",
+    "n_prompt_tokens",
+    "n_ctx",
+    "speculative",
+    "n_prompt_tokens_processed",
+    "role",
+    "is_sleeping",
+    "model_path",
+    "data",
+    "status",
+    "value",
+    "args",
+    "failed",
+    "running",
+    "proxy",
+    "cmd",
+    "model",
+    "models",
+    "name",
+]
+WORDS = st.sampled_from(
+    ["router", "loaded", "ready", "127.0.0.1:1", "http://[", "--port", "\ud800"]
+)
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | WORDS
+JSON = st.recursive(
+    SCALARS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(FIELDS), inner),
+    max_leaves=12,
+)
+COUNT = st.integers(0, 40) | SCALARS
+SLOT = st.fixed_dictionaries(
+    {"id_task": st.integers(0, 1), "is_processing": st.booleans()},
+    optional={
+        "next_token": st.fixed_dictionaries({"n_decoded": COUNT}) | JSON,
+        "n_prompt_tokens": COUNT,
+        "n_prompt_tokens_processed": COUNT,
+        "speculative": st.booleans(),
+    },
+)
+NAMES = [
+    "llamacpp:n_decode_total",
+    "llamacpp:n_tokens_max",
+    "llamacpp:tokens_predicted_total",
+    "llamacpp:prompt_tokens_total",
+    "vllm:generation_tokens_total",
+    "sglang:num_running_reqs",
+]
+LINE = st.tuples(
+    st.sampled_from(NAMES),
+    st.sampled_from([" ", '{mode="decode"} ', "{"])
+    | st.text('{}="\\, a', max_size=8).map("{".__add__),
+    st.sampled_from(["7", "1e+06", "NaN", "+Inf", "-1", "", "9" * 400, "1 x", "1 " + "9" * 400]),
+).map("".join)
+ANY = JSON.map(json.dumps).map(str.encode) | st.binary(max_size=20)
+ROUND = st.fixed_dictionaries(
+    {
+        "/props": st.sampled_from([b"{}", b'{"role":"router"}']) | ANY,
+        "/slots": st.lists(SLOT, max_size=2).map(json.dumps).map(str.encode) | ANY,
+        "/metrics": st.lists(LINE, max_size=3).map("\n".join).map(str.encode),
+        "": ANY,
+    }
+)
+
+
+class Scripted:
+    """In place of a Client; it opens no socket."""
+
+    endpoint = Endpoint("127.0.0.1", 1)
+    bodies = None
+
+    def at(self, _endpoint):
+        return self
+
+    def get(self, path):
+        route = path.partition("?")[0]
+        return Reply(route, 200, self.bodies.get(route, self.bodies[""]))
+
+
+@settings(max_examples=120)
+@given(st.sampled_from([*KINDS, "llama", "llama", None]), st.lists(ROUND, min_size=1, max_size=4))
+def test_replies(kind, rounds):
+    client, adapter = Scripted(), None
+    for client.bodies in rounds:
+        try:
+            adapter = adapter or make_adapter(kind, client, lambda: 0.0, LogFacts(), True, dict)
+            reading = adapter.poll(Hints(0, True, False))
+        except (Unavailable, Refused):
+            continue
+        figures = [*reading.totals.values(), reading.busy, reading.queued, reading.context]
+        assert all(figure is None or 0 <= figure < math.inf for figure in figures)
+
+
+PIECES = [
+    *("moe-cache: ", "hits=", " misses=", "7", "0", "9" * 30, "٣", "\n", "\r\n", "[123] "),
+    *("moe-cache: hits=9 misses=1\n", "draft acceptance = 0.5 ( 1 accepted / 2 generated)"),
+    "task 1 | new prompt, task.n_tokens = ",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES).map(str.encode) | st.binary(max_size=4)), st.integers(1, 9))
+def test_a_log_means_the_same_however_it_is_cut(pieces, size):
+    data, whole, cut = b"".join(pieces), LogFacts(), LogFacts()
+    whole.feed(data)
+    for start in range(0, len(data), size):
+        cut.feed(data[start : start + size])
+    assert (whole.totals, whole.prompt_tokens(1)) == (cut.totals, cut.prompt_tokens(1))
+    assert whole.cache_hit_ratio == cut.cache_hit_ratio
+    assert 0 <= (whole.cache_hit_ratio or 0) <= 1
+
+
+@given(st.text(max_size=16) | st.text(") (\nZ1", max_size=16), st.integers(0, 400))
+def test_stat_with_any_name_whole_or_cut_short(name, length):
+    rest = " R " + " ".join(map(str, range(4, 53)))
+    assert parse_stat(f"1 ({name}){rest}") == (12, 22, 39, 4, 20, "R")
+    try:
+        assert parse_stat(f"1 ({name}){rest[:length]}").start_ticks == 22
+    except Failed:
+        assert length < len(rest)
+
+
+OPTIONS = [
+    "llama-server",
+    "python3",
+    "--host",
+    "--port",
+    "--port=",
+    "--listen",
+    "--api-key",
+    "a.sock",
+]
+
+
+@given(st.sampled_from(KINDS), st.lists(st.sampled_from(OPTIONS) | st.text(max_size=6), max_size=6))
+def test_command_lines(kind, words):
+    assert launch.recognise(words) in (*KINDS, None)
+    endpoint = launch.stated_endpoint(kind, words, {})
+    assert endpoint is None or endpoint.port is None or 0 < endpoint.port < 65536
+    assert len(launch.fingerprint(words)) == 8

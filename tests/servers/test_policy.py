@@ -1,0 +1,143 @@
+"""The restart policy, its budget and the stall clock: no process and no real time."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hwmon.collectors.servers.stall import COMPUTING_DISCOUNT, StallClock
+from hwmon.config.settings import Supervision
+from hwmon.supervisor.budget import Ledger
+from hwmon.supervisor.policy import Action, Observation, State, step
+
+LIMITS = Supervision()
+RUNNING = State("running", instance=7, answered=True, has_run=True)
+LOADING = State("starting", instance=7)
+STOPPING = replace(RUNNING, phase="stopping", reason="hung", signals=1)
+RELEASING, WAITING = replace(STOPPING, phase="releasing"), replace(STOPPING, phase="waiting")
+SPENT = (0.0,) * 5
+GONE = {"instance": None}
+
+
+@pytest.mark.parametrize(
+    ("state", "seen", "phase", "action"),
+    [
+        (LOADING, {"now": 9000}, "starting", None),
+        (LOADING, {"answering": True}, "running", None),
+        (LOADING, {"up": True, "now": 10}, "running", None),
+        (LOADING, GONE | {"exit_status": 0}, "stopping", None),
+        (RUNNING, {"hung": True}, "stopping", Action.TERMINATE),
+        (RUNNING, {"hung": True, "throttling": True}, "running", None),
+        (RUNNING, {"hung": True, "in_other_hands": True}, "running", None),
+        (RUNNING, {"off_gpu": True}, "running", None),
+        (replace(RUNNING, restarts=SPENT), {"hung": True}, "running", None),
+        (RUNNING, GONE | {"remnants": True}, "stopping", Action.TERMINATE),
+        (RUNNING, GONE | {"stopped_on_purpose": True}, "stopped", None),
+        (WAITING, GONE | {"stopped_on_purpose": True}, "stopped", None),
+        (replace(RUNNING, phase="stopped"), {"instance": 8}, "starting", None),
+        (STOPPING, {"now": 9}, "stopping", None),
+        (STOPPING, {"now": 10}, "stopping", Action.TERMINATE_AGAIN),
+        (replace(STOPPING, signals=2), {"now": 10}, "stopping", Action.KILL),
+        (
+            replace(STOPPING, signals=3),
+            GONE | {"now": 10, "remnants": True},
+            "stopping",
+            Action.KILL,
+        ),
+        (STOPPING, GONE, "releasing", None),
+        (RELEASING, GONE | {"released": False}, "releasing", None),
+        (replace(RELEASING, answered=False), GONE | {"released": False}, "releasing", None),
+        (RELEASING, GONE | {"released": False, "now": 120}, "waiting", None),
+        (replace(RELEASING, finished=True), GONE, "finished", None),
+        (replace(RELEASING, failed_starts=3), GONE, "failed", None),
+        (replace(RELEASING, failed_starts=1, restarts=SPENT), GONE, "waiting", None),
+        (replace(RELEASING, failed_starts=1, restarts=SPENT, has_run=False), GONE, "failed", None),
+        (WAITING, GONE | {"now": 0.9}, "waiting", None),
+        (WAITING, GONE, "starting", Action.START),
+        (replace(WAITING, restarts=SPENT), GONE | {"now": 3599}, "exhausted", None),
+        (replace(WAITING, restarts=SPENT), GONE | {"now": 3600}, "starting", Action.START),
+    ],
+)
+def test_one_step(state, seen, phase, action):
+    after, taken = step(state, Observation(**{"now": 1, "instance": 7} | seen), LIMITS)
+    assert (after.phase, taken) == (phase, action)
+
+
+def test_back_off_doubles_from_a_second_up_to_a_minute():
+    state, now, waits = WAITING, 0, []
+    for _ in range(8):
+        state, action = replace(state, phase="waiting", since=now), None
+        began = now
+        while action is None:
+            now += 0.5
+            state, action = step(state, Observation(now, None), replace(LIMITS, max_restarts=99))
+        waits.append(now - began)
+    assert waits == [1, 2, 4, 8, 16, 32, 60, 60]
+
+
+EVENTS = st.tuples(
+    st.sampled_from([0.5, 0.5, 3, 40]),
+    st.sampled_from(["loading", "ready", "ready", "hung", "hung", "crashed", "killed"]),
+    st.booleans(),
+)
+
+
+@settings(max_examples=300)
+@given(st.lists(EVENTS, min_size=30, max_size=120), st.integers(0, 3))
+def test_any_life_keeps_to_the_budget_and_spares_a_loading_or_hot_server(events, budget):
+    limits = Supervision(stop_timeout=1, max_restarts=budget, restart_window=200)
+    state, now, pid, status, starts, died = State(), 0.0, 1, None, [], 0.0
+    for elapsed, event, hot in events:
+        now += elapsed
+        if pid and event in ("crashed", "killed"):
+            pid, status, died = None, 1 if event == "crashed" else -9, now
+        ready, hung = (bool(pid) and event == name for name in ("ready", "hung"))
+        seen = Observation(now, pid, status, up=ready, answering=ready, hung=hung, throttling=hot)
+        state, action = step(state, seen, limits)
+        if action is Action.TERMINATE:
+            assert hung and not hot
+        elif action is Action.KILL:
+            pid, status, died = None, -9, now
+        elif action is Action.START:
+            recent = [time for time in starts if now - time < limits.restart_window]
+            assert pid is None
+            assert len(recent) < budget
+            assert now - died >= 2 ** len(recent)
+            starts.append(now)
+            pid, status = len(starts) + 1, None
+
+
+@pytest.mark.parametrize("jump", [-86400, 86400])
+def test_the_budget_is_not_moved_by_a_step_of_the_wall_clock(jump):
+    learned, ledger = {}, Ledger("s")
+    assert ledger.record(learned, (1e6,), 0)
+    assert ledger.recall(learned, 1e6 + 5, jump) == (1e6,)
+    assert ledger.record(learned, (1e6,), jump)
+    assert not ledger.record(learned, (1e6,), jump)
+    assert Ledger("s").recall(learned, 1e6 + jump + 9, 0) == (1e6 + jump,)
+    assert ledger.recall({}, 1e6 + 9, jump) == ()  # `hwmon forget`
+
+
+def test_stored_times_that_are_nonsense_or_in_the_future_do_no_harm():
+    learned, ledger = {"restarts": {"s": ["x", None, float("nan"), 9e9], "t": 3}}, Ledger("s")
+    assert ledger.recall(learned, 100, 0) == ledger.recall(learned, 200, 0) == (100,)
+    assert Ledger("t").recall(learned, 100, 0) == ()
+
+
+@pytest.mark.parametrize(
+    ("rounds", "seconds"),
+    [
+        ([(2, False, 0, False)] * 9, 0),
+        ([(2, True, n, False) for n in range(1, 9)], 0),
+        ([(2, True, 0, False)] * 9, 18),
+        ([(60, True, 0, False)] * 9, 484),
+        ([(2, True, 0, True)] * 9, 18 / COMPUTING_DISCOUNT),
+        ([(3600, True, 0, False)], 4),  # a suspend
+    ],
+)
+def test_the_stall_clock(rounds, seconds):
+    clock = StallClock()
+    for each in [(2, False, 0, False), *rounds]:
+        clock.update(*each)
+    assert clock.seconds == pytest.approx(seconds)
