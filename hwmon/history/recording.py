@@ -14,7 +14,7 @@ from hwmon.history.spool import LATEST_TIME, MAX_SERIES, Row, Spool
 
 MAX_LINE_CHARACTERS = 1 << 20
 MAX_BYTES = 32 << 30  # unpacked; a week of a large machine is about 10 GiB
-MAX_RATIO = 300  # real recordings pack 15 to 50 times
+MAX_RATIO = 200  # real recordings pack 15 to 50 times
 MAX_LINES_WITHOUT_A_SAMPLE = 1_000_000
 _CHUNK_BYTES = 1 << 18
 

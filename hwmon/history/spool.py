@@ -62,14 +62,16 @@ class Spool:
 
     def moments(self) -> Iterator[Moment]:
         keys = list(self._numbers)
-        batch: list[tuple[float, Sample]] = []
+        batch: dict[int, tuple[float, Sample]] = {}  # one sample a series, however many there are
+        first = last = 0.0
         for time, number, value in self._database.execute("SELECT * FROM samples ORDER BY time"):
-            if batch and time - batch[0][0] >= ROUND_SECONDS:
-                yield Moment(batch[-1][0], batch)
-                batch = []
-            batch.append((time, Sample(keys[number][0], keys[number][1], value)))
+            if batch and time - first >= ROUND_SECONDS:
+                yield Moment(last, list(batch.values()))
+                batch = {}
+            first, last = first if batch else time, time
+            batch[number] = (time, Sample(keys[number][0], keys[number][1], value))
         if batch:
-            yield Moment(batch[-1][0], batch)
+            yield Moment(last, list(batch.values()))
 
     def close(self) -> None:
         self._database.close()

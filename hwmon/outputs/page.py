@@ -56,13 +56,14 @@ def report(worst: Snapshot, whole: Snapshot, start: float, points: list[Point]) 
 
 
 def _html(status: str, body: str, footer: str, script: str) -> str:
+    unbroken = body.replace(" °C", "&nbsp;°C")
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f'<title>{status.upper()} · hwmon</title><link rel="icon" href="data:,">'
         f'<style>{_STYLE}</style></head><body><p id="offline" hidden>hwmon is not answering. '
-        f"What is shown is old.</p><main>{body}</main><footer>{footer}hwmon {__version__}</footer>"
+        f"What is shown is old.</p><main>{unbroken}</main><footer>{footer}hwmon {__version__}</footer>"
         f"{script}</body></html>\n"
     )
 
@@ -81,7 +82,7 @@ def _body(
     origin = document.get("origin")
     notice = f'<p class="origin">These readings are of {escape(origin)}.</p>' if origin else ""
     basis = point_basis(document)
-    key = f'<span class="quiet">coloured by headroom; the throttle point is {escape(basis)}</span>'
+    key = f'<span class="quiet">by headroom to the {escape(basis)} throttle point</span>'
     return "".join(
         (
             f'<header><b>hwmon</b><span class="quiet">{escape(caption)}</span></header>{notice}',

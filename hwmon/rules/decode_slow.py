@@ -34,7 +34,7 @@ def decode_slow(context: Context) -> Iterator[Finding | Sample]:
         if pace:
             yield series.DECODE_SPEED.sample(round(pace.speed, 2), server)
         if pace and baseline:
-            yield series.DECODE_BASELINE.sample(round(baseline.expected, 2), server)
+            yield series.DECODE_BASELINE.sample(round(baseline.like.speed, 2), server)
             finding = _judge(context, server, pace, baseline, old)
         elif old and _between_requests(context, server):
             finding = old
@@ -66,7 +66,9 @@ def _judge(
     if not (below_like or _is_below(pace, baseline.usual.speed, old is not None)):
         return None
     cause = workload_cause(context, server, pace, baseline, unexplained)
-    faults = faults_slowing(context, server) if below_like else []
+    faults = faults_slowing(context, server)
+    if faults and not below_like:  # the pace trails a fault; meanwhile the work is not to blame
+        return None if was_fault else old
     if faults and not (cause == "draft_acceptance" and _steps_hold(pace, baseline)):
         fault = next((f for f in faults if old and f.id == old.cause), faults[0])
         return _finding(server, pace, baseline, fault.id, (f"{fault.id}: {fault.summary}",), fault)

@@ -8,7 +8,7 @@ from hwmon.collectors import dimm
 from hwmon.collectors.sample import Sample
 from hwmon.findings import WARNING, Finding
 from hwmon.rules.context import Context
-from hwmon.rules.dimms import NEAR_CELSIUS, Dimm, all_dimms, describe_point, slot_names
+from hwmon.rules.dimms import NEAR_CELSIUS, Dimm, all_dimms, describe_point, median, slot_names
 from hwmon.rules.forecast import Forecast, binned, current_climb, forecast, without_strays
 
 WINDOW_SECONDS = 300.0
@@ -28,7 +28,7 @@ def dimm_heating(context: Context) -> Iterator[Finding | Sample]:
             seconds = outlook.likely if outlook and headroom > 0 else 0
             yield Sample(series.THROTTLE_ETA, module.labels, round(seconds))
         if context.is_open("dimm_heating", module.name):
-            alarming = headroom <= NEAR_CELSIUS + 2 or _still_climbing(module, outlook)
+            alarming = headroom < NEAR_CELSIUS + 2 or _still_climbing(module)
         else:
             alarming = _is_near(context, module) or _is_imminent(headroom, outlook)
         if alarming:
@@ -65,8 +65,12 @@ def _is_imminent(headroom: float, outlook: Forecast | None) -> bool:
     )
 
 
-def _still_climbing(module: Dimm, outlook: Forecast | None) -> bool:
-    return outlook is not None and outlook.slope * 900 >= module.point - module.level
+def _still_climbing(module: Dimm) -> bool:
+    """Plainer than the forecast, so that a few odd readings do not end a warning."""
+    readings = module.readings.recent(SHORT_WINDOW_SECONDS, 5)
+    level = median(readings[-5:])
+    slope = (level - median(readings[:5])) / max(module.readings.span(SHORT_WINDOW_SECONDS), 1)
+    return slope * 1200 >= module.point - level
 
 
 def _finding(context: Context, module: Dimm, outlook: Forecast | None) -> Finding:

@@ -59,15 +59,17 @@ def worst_share(context: Context) -> float | None:
     return max(context.once(shares_lost).values(), default=None)
 
 
-def hottest_near(context: Context, channel: Labels, exactly: bool = False) -> Dimm | None:
-    """The hottest DIMM of the channel; or, unless `exactly`, of its socket or of the machine."""
+def dimms_near(context: Context, channel: Labels, exactly: bool = False) -> list[Dimm]:
+    """The DIMMs of the channel's socket, or of unknown place; `exactly`, only the channel's own."""
     dimms = context.once(all_dimms)
     same_socket = [module for module in dimms if module.socket == channel[0]]
-    unplaced = [module for module in dimms if not module.socket]
-    near = [module for module in same_socket if module.channel == channel[1]] if exactly else None
-    return max(
-        (same_socket or unplaced) if near is None else near, key=lambda m: m.level, default=None
-    )
+    if exactly:
+        return [module for module in same_socket if module.channel == channel[1]]
+    return same_socket or [module for module in dimms if not module.socket]
+
+
+def hottest_near(context: Context, channel: Labels, exactly: bool = False) -> Dimm | None:
+    return max(dimms_near(context, channel, exactly), key=lambda m: m.level, default=None)
 
 
 def _is_cool(module: Dimm | None, critical: bool) -> bool:
@@ -111,14 +113,15 @@ def _has_cooled(context: Context, lately: list[Throttling]) -> bool:
     if throttled(context, QUIET_SECONDS_ONCE_COOLED):
         return False
     for each in lately:
-        module = hottest_near(context, each.channel)
-        if module is None:
-            return False
-        readings = module.readings.recent(QUIET_SECONDS)
-        peak = max(median(readings[i : i + 3]) for i in range(max(len(readings) - 2, 1)))
-        if module.level > peak - 8:
+        dimms = dimms_near(context, each.channel)
+        if not dimms or max(module.level for module in dimms) > max(map(_recent_peak, dimms)) - 8:
             return False
     return True
+
+
+def _recent_peak(module: Dimm) -> float:
+    readings = module.readings.recent(QUIET_SECONDS)
+    return max(median(readings[i : i + 3]) for i in range(max(len(readings) - 2, 1)))
 
 
 def _finding(context: Context, subject: str, now: list[Throttling]) -> Finding:

@@ -16,6 +16,7 @@ LEAST_POINTS = 4
 BIN_SECONDS = 10.0
 STRAY_CELSIUS = 3.0
 LEAST_NOISE_CELSIUS = 0.3  # rounding to whole degrees alone gives 0.29
+MOST_NOISE_CELSIUS = 1.2  # a fit that misses by more is of two climbs, and describes neither
 PLAUSIBLE_VARIANCES = 4.0  # two standard deviations
 
 Point = tuple[float, float]  # seconds before the last reading (so at most 0), and degrees
@@ -40,6 +41,7 @@ class Forecast(NamedTuple):
     slope: float
     likely: float  # seconds, by the best fit
     latest: float  # by the most hopeful fit that is still plausible
+    span: float  # of the readings that it rests on
 
 
 def without_strays(times: Sequence[float], values: Sequence[float]) -> list[Point]:
@@ -69,7 +71,7 @@ def current_climb(points: list[Point]) -> list[Point]:
         if points[index][1] > lowest + 2:
             start = index
             break
-    foot = max((i for i in range(start, len(points)) if points[i][1] <= lowest + 1), default=0)
+    foot = max((i for i in range(start, len(points)) if points[i][1] <= lowest + 1.5), default=0)
     return points[foot:]
 
 
@@ -83,15 +85,14 @@ def fit(points: list[Point], tau: float) -> Curve:
 
 
 def forecast(points: list[Point], target: float) -> Forecast | None:
-    """None if the points are too few to show a trend, or are not rising."""
+    """None if the points are too few to show a trend, are not rising, or are not one climb."""
     if len(points) < LEAST_POINTS or points[-1][0] - points[0][0] < LEAST_SECONDS:
         return None
     curves = [fit(points, tau) for tau in TIME_CONSTANTS]
     best = min(curves, key=lambda curve: curve.error)
-    if best.slope <= 0:
-        return None
     variance = max(best.error / (len(points) - 3), LEAST_NOISE_CELSIUS**2)
+    if best.slope <= 0 or variance > MOST_NOISE_CELSIUS**2:
+        return None
     plausible = (c for c in curves if c.error <= best.error + PLAUSIBLE_VARIANCES * variance)
-    return Forecast(
-        best.slope, best.seconds_to(target), max(c.seconds_to(target) for c in plausible)
-    )
+    latest = max(curve.seconds_to(target) for curve in plausible)
+    return Forecast(best.slope, best.seconds_to(target), latest, points[-1][0] - points[0][0])

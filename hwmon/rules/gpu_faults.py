@@ -69,9 +69,7 @@ def pcie_degraded(context: Context) -> Iterator[Finding]:
                 WARNING,
                 f"gpu{card}",
                 f"its PCIe link is degraded under load: {', '.join(problems)}",
-                (
-                    f"The GPU is {units.percent(utilization.last)} busy, so this is not power saving",
-                ),
+                (f"The GPU is {units.percent(utilization.last)} busy: this is not power saving",),
                 "Reseat the card, and replace any riser. Check the slot's setting in the BIOS.",
                 "nvidia-smi -q | grep -A 24 'GPU Link Info'",
             )
@@ -98,7 +96,8 @@ def _holdings(context: Context) -> Iterator[tuple[str, str, float]]:
         info, up = history.newest_labels(metrics.INFO, server), history.get(metrics.UP, server)
         asleep = history.get(metrics.SLEEPING, server)
         awake = not asleep or not any(asleep.recent(WINDOW_SECONDS, 2))
-        if info and info[1] and awake and context.holds(up, WINDOW_SECONDS, bool):
+        settled = info and context.holds(history.get(metrics.INFO, *info), WINDOW_SECONDS, bool)
+        if info and info[1] and settled and awake and context.holds(up, WINDOW_SECONDS, bool):
             yield server, "/".join(info), max(held.recent(WINDOW_SECONDS, 2))
 
 

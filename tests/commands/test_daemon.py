@@ -1,0 +1,136 @@
+"""The running daemon, with sources and clients that misbehave."""
+
+import os
+import signal
+import socket
+import urllib.error
+
+import psutil
+import pytest
+
+from hwmon.daemon.http import MAX_CONNECTIONS
+from tests.support.running import Daemon, eventually, hwmon
+
+
+@pytest.fixture
+def daemon(tree):
+    with Daemon("--root", tree.xeon(), "--interval", "0.1") as running:
+        yield running
+
+
+def connect(daemon):
+    host, port = daemon.address.split(":")
+    return socket.create_connection((host, int(port)), timeout=30)
+
+
+def exchange(daemon, request):
+    with connect(daemon) as client:
+        client.sendall(request)
+        client.shutdown(socket.SHUT_WR)
+        return client.makefile("rb").read()
+
+
+def test_a_hot_dimm_shows_in_every_route_and_clears(daemon, tree):
+    tree.heat(1, 3, 77)
+    eventually(lambda: daemon.finding("dimm_heating"))
+    assert (
+        'hwmon_finding{id="dimm_heating",severity="warning",subject="socket1/channel3/slot0"} 1'
+        in daemon.get("/metrics")
+    )
+    assert "Point a fan" in daemon.get("/") and daemon.get("/healthz") == "ok\n"
+    tree.heat(1, 3, 45)
+    eventually(lambda: "hwmon_finding{" not in daemon.get("/metrics"))
+
+
+def test_a_read_that_never_returns_costs_one_source_and_one_thread(tree):
+    sensor = tree.xeon().chip(0, "jc42", "0-0018", temp1_input=50000) / "temp1_input"
+    with Daemon("--root", tree, "--interval", "0.1") as daemon:
+        eventually(lambda: len(daemon.values("dimm_temperature_celsius", "dimm")) == 9)
+        threads = psutil.Process(daemon.pid).num_threads()
+        os.mkfifo(sensor.with_name("fifo"))
+        os.link(sensor.with_name("fifo"), sensor.with_name("new"))
+        sensor.with_name("new").replace(sensor)
+        eventually(lambda: daemon.state_of("dimm_sensors") == "stale")
+        assert len(daemon.values("dimm_temperature_celsius", "dimm")) == 8
+        assert (daemon.state_of("dimm"), psutil.Process(daemon.pid).num_threads()) == (
+            "ok",
+            threads,
+        )
+        tree.write(str(sensor.relative_to(tree.root)), 52000)
+        sensor.with_name("fifo").write_text("51000\n")
+        eventually(lambda: daemon.values("dimm_temperature_celsius", "source").get("jc42") == 52)
+
+
+def test_sigterm_ends_it_cleanly_with_a_read_stuck_from_the_start(tree):
+    os.mkfifo(tree.xeon().chip(0, "jc42") / "temp1_input")
+    with Daemon("--root", tree) as daemon:
+        assert daemon.state_of("dimm_sensors") == "stale"
+        daemon.process.terminate()
+        assert daemon.process.wait(20) == 0
+
+
+def test_a_crowd_of_idle_and_slow_clients_blocks_no_scrape(daemon):
+    process = psutil.Process(daemon.pid)
+    threads, descriptors = process.num_threads(), process.num_fds()
+    crowd = [connect(daemon) for _ in range(600)]
+    for number, client in enumerate(crowd[-100:]):
+        client.sendall(b"GET /metr" if number % 2 else b"GET /metrics HTTP/1.1\r\n\r\n" * 500)
+    assert "hwmon_dimm_temperature_celsius" in daemon.get("/metrics")
+    assert process.num_threads() == threads
+    assert process.num_fds() <= descriptors + MAX_CONNECTIONS + 8
+    for client in crowd:
+        client.close()
+    eventually(lambda: process.num_fds() <= descriptors + 2)
+
+
+@pytest.mark.parametrize(
+    ("request_text", "status"),
+    [
+        (b"GET /" + b"a" * 2_000_000, 431),
+        (b"POST /metrics HTTP/1.1\r\nContent-Length: 999999999\r\n\r\n", 405),
+        (b"\x16\x03\x01 nonsense\r\n\r\n", 400),
+        (b"GET /../../etc/passwd HTTP/1.0\r\n\r\n", 404),
+        (b"GET /healthz HTTP/1.1\r\n\r\nHEAD /metrics?x=%ff HTTP/1.1\n\n", 200),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_odd_requests_get_a_plain_answer(daemon, request_text, status):
+    assert exchange(daemon, request_text).startswith(b"HTTP/1.1 %d " % status)
+    assert daemon.get("/healthz") == "ok\n"
+
+
+def test_sighup_takes_a_good_configuration_and_keeps_the_old_one_over_a_bad(daemon):
+    def points():
+        return set(daemon.values("dimm_throttle_point_celsius", "dimm").values())
+
+    daemon.config.write_text("throttle_point: 70")
+    daemon.process.send_signal(signal.SIGHUP)
+    eventually(lambda: points() == {70})
+    daemon.config.write_text("throttle_point: 60\nintervall: 1")
+    daemon.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "keeping the old configuration" in daemon.log())
+    assert points() == {70}
+
+
+def test_a_state_directory_that_cannot_be_written_stops_nothing(tree):
+    with Daemon("--root", tree.xeon(), state_dir="/proc/nowhere") as daemon:
+        assert (daemon.status()["status"], daemon.state_of("history")) == ("ok", "failed")
+
+
+def test_history_can_be_exported_while_the_daemon_runs_and_after(tree, tmp_path):
+    for _ in range(2):
+        with Daemon("--root", tree.xeon(), state_dir=tmp_path / "state"):
+            during = hwmon("export", "--state-dir", tmp_path / "state")
+    after = hwmon("export", "--state-dir", tmp_path / "state")
+    assert (
+        0
+        < during.stdout.count("_temperature_celsius{")
+        < after.stdout.count("_temperature_celsius{")
+    )
+
+
+def test_a_port_in_use_is_explained(daemon, tree):
+    result = hwmon("run", "--root", tree, "--listen", daemon.address)
+    assert result.returncode == 3 and "--listen" in result.stderr
+    with pytest.raises(urllib.error.HTTPError, match="404"):
+        daemon.get("/nothing")

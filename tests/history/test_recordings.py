@@ -1,0 +1,110 @@
+import gzip
+import re
+import resource
+import subprocess
+
+import pytest
+
+from tests.support.bench import START
+from tests.support.running import hwmon, hwmon_json
+from tests.support.story import Story
+
+SERIES = 'hwmon_dimm_temperature_celsius{dimm="socket0/channel2/slot0",socket="0",channel="2"}'
+CLEAN = "".join(f"{SERIES} {50 + n // 4} {START + 5 * n:.0f}\n" for n in range(110))
+CLEAN = f"# TYPE hwmon_dimm_temperature_celsius gauge\n{CLEAN}# EOF\n"
+SAVED = {
+    "BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "CR": CLEAN.replace("\n", "\r").encode(),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "tabs and blank lines": CLEAN.replace("} ", "}\t").replace("\n", " \n\n").encode(),
+    "milliseconds": CLEAN.replace("0\n", "0000\n").replace("5\n", "5000\n").encode(),
+    "other series and labels": ("up 1 5\n" + CLEAN.replace("{", '{instance="a b",')).encode(),
+    "backwards": "".join(reversed(CLEAN.splitlines(keepends=True))).encode(),
+    "cut in the middle of a number": CLEAN.replace("# EOF\n", f"{SERIES} 7").encode(),
+    "gzip cut short": gzip.compress(CLEAN.encode())[:-6],
+}
+
+
+def replay(tmp_path, data, *arguments, **options):
+    (tmp_path / "recording").write_bytes(data)
+    return hwmon("replay", tmp_path / "recording", *arguments, **options)
+
+
+@pytest.fixture(scope="module")
+def clean_result(tmp_path_factory):
+    result = replay(tmp_path_factory.mktemp("clean"), CLEAN.encode())
+    assert (result.returncode, result.stderr) == (1, "")
+    return result.stdout
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_recording_as_people_save_it_reads_like_a_clean_one(tmp_path, clean_result, form):
+    result = replay(tmp_path, SAVED[form])
+    assert result.stdout == clean_result
+    assert "cut short" in result.stderr or "cut" not in form
+
+
+def under_a_memory_cap():
+    resource.setrlimit(resource.RLIMIT_AS, (400 << 20, 400 << 20))
+
+
+@pytest.mark.parametrize(
+    ("make", "complaint"),
+    [
+        (lambda: b"", "no sample"),
+        (lambda: f"{SERIES} 50\n".encode(), "line 1 .* time stamp"),
+        (lambda: b"\x89PNG\x1b[2J\n\0\0", "line 1 is not"),
+        (lambda: b"\x1f\x8b\x09" + bytes(50), "gzip data is damaged"),
+        (lambda: gzip.compress(bytes(20 << 20)) * 200, "compressed more than|longer than"),
+        (
+            lambda: gzip.compress(f"{SERIES} 50 1\n".encode() * 200_000) * 200,
+            "compressed more than",
+        ),
+        (lambda: b"x" * (3 << 20), "longer than"),
+        (lambda: b"\n" * (3 << 20), "no sample"),
+        (
+            lambda: b'hwmon_server_up{instance="a"} 1 1\nhwmon_server_up{instance="b"} 1 1\n',
+            "--instance",
+        ),
+    ],
+)
+def test_a_bad_recording_is_refused_with_its_cause(tmp_path, make, complaint):
+    result = replay(tmp_path, make(), preexec_fn=under_a_memory_cap)
+    assert result.returncode == 3
+    assert "Traceback" not in result.stderr and "\x1b" not in result.stderr
+    assert re.search(complaint, result.stderr), result.stderr
+
+
+def test_a_recording_that_never_saw_the_dimms_is_unknown(tmp_path):
+    assert replay(tmp_path, b'hwmon_server_up{server="s"} 1 1798000000\n# EOF\n').returncode == 3
+
+
+def test_replaying_an_export_gives_the_findings_that_were_raised_live(tmp_path):
+    story = Story(tmp_path).play_to(1200)
+    story.pipeline.close()
+
+    def replayed(since):
+        recording = hwmon(
+            "export", "--state-dir", tmp_path, "--since", START + since, "--until", START + 1300
+        ).stdout
+        status, document = hwmon_json("replay", "-", input=recording)
+        assert status == 2
+        return sorted((f["since"], f["id"], f["subject"], f["cause"]) for f in document["findings"])
+
+    assert replayed(0) == sorted((f.since, f.id, f.subject, f.cause) for f in story.raised)
+    assert {f.id for f in story.raised} >= {"dimm_heating", "dimm_throttling", "decode_slow"}
+
+
+def test_an_export_carries_the_baseline_that_was_learned_before_it(tmp_path):
+    Story(tmp_path, start=START - 7200).play_to(300).pipeline.close()
+    Story(tmp_path).play_to(880).pipeline.close()
+    recording = hwmon(
+        "export", "--state-dir", tmp_path, "--since", START + 760, "--until", START + 900
+    ).stdout
+    assert hwmon_json("explain", "-", input=recording)[1]["slowdown"]["cause"] == "dimm_throttling"
+
+
+def test_export_without_history_says_where_it_looked(tmp_path):
+    result = hwmon("export", "--state-dir", tmp_path, stdin=subprocess.DEVNULL)
+    assert (result.returncode, result.stdout) == (3, "") and str(tmp_path) in result.stderr

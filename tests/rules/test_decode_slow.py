@@ -1,0 +1,134 @@
+"""The baseline, and naming the cause of a slowdown, on synthetic series."""
+
+import json
+import random
+
+import pytest
+
+from hwmon import series
+from hwmon.collectors import cgroup, latency, process, uncore
+from hwmon.collectors.servers import metrics as server
+from tests.support.bench import Scene
+from tests.support.running import hwmon_json
+from tests.support.tools import require_shared
+
+
+@pytest.fixture(params=[2, 5, 15])
+def scene(request):
+    return Scene(request.param).decoding(30, per_step=2).run(300)
+
+
+def slowdowns(scene):
+    return [(f.severity, f.cause) for f in scene.raised if f.id == "decode_slow"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"speed": 18, "depth": 120_000, "per_step": 2}, "context_depth"),
+        ({"speed": 18, "per_step": 1.2}, "draft_acceptance"),
+        ({"speed": 12, "busy": 4, "per_step": 2}, "concurrency"),
+    ],
+)
+def test_a_change_in_the_work_is_named_as_advice_and_clears(scene, change, cause):
+    scene.decoding(**change).run(900)
+    assert "the hardware looks fine" in scene.open["decode_slow"].summary
+    assert not scene.decoding(30, per_step=2).run(120).open
+    assert slowdowns(scene) == [("info", cause)]
+
+
+def test_cache_misses_are_named():
+    scene = Scene().decoding(30).set(server.CACHE_HITS, 0.91, "llama").run(300)
+    scene.decoding(22).set(server.CACHE_HITS, 0.85, "llama").run(60)
+    assert slowdowns(scene) == [("info", "cache_misses")]
+
+
+def test_an_unexplained_fall_is_unknown_and_never_becomes_the_baseline(scene):
+    scene.decoding(17, per_step=2).run(3600)
+    assert slowdowns(scene) == [("warning", "unknown")]
+    assert "DIMM throttling" in scene.open["decode_slow"].evidence[0]
+    assert scene.value(series.DECODE_BASELINE) == pytest.approx(30, rel=0.02)
+
+
+def test_a_sudden_fall_in_a_first_long_request_is_not_put_down_to_depth():
+    scene = Scene(5)
+
+    def depth():
+        return 4000 + scene._totals.get((server.TOKENS, ("llama",)), 0)
+
+    scene.decoding(17, depth).run(500).decoding(9, depth).run(1500)
+    assert slowdowns(scene) == [("warning", "unknown")]
+
+
+def test_a_fault_is_the_cause_until_decode_recovers(scene):
+    scene.set(uncore.CRITICAL_THROTTLE, 4e8, 0, 0).decoding(17, per_step=2).run(300)
+    assert scene.open["decode_slow"].remedy == scene.open["dimm_throttling"].remedy
+    scene.set(uncore.CRITICAL_THROTTLE, 0, 0, 0).decoding(30, per_step=2).run(300)
+    assert (slowdowns(scene), scene.open) == ([("warning", "dimm_throttling")], {})
+
+
+def test_a_fault_that_decode_has_long_outrun_is_not_the_cause():
+    scene = Scene().decoding(30).run(60)
+    scene.set(process.CPU, 4, "llama").set(process.WAIT, 2, "llama").run(600)
+    assert "cpu_contention" in scene.open
+    assert slowdowns(scene.decoding(15).run(60)) == [("warning", "unknown")]
+
+
+def test_another_servers_fault_is_not_the_cause(scene):
+    scene.set(cgroup.QUOTA, 1, "other").set(cgroup.PERIODS, 10, "other")
+    scene.set(cgroup.THROTTLED_PERIODS, 10, "other").decoding(15, per_step=2).run(150)
+    assert "cpu_quota" in scene.open and slowdowns(scene) == [("warning", "unknown")]
+
+
+def test_latency_alone_supports_a_diagnosis_and_never_claims_throttling():
+    scene = Scene().decoding(30).set(latency.LATENCY, 110e-9, 0, 0).run(300)
+    assert scene.set(latency.LATENCY, 210e-9, 0, 0).run(60).raised == []
+    scene.set(latency.LATENCY, 400e-9, 0, 0).decoding(15).run(90)
+    assert sorted(scene.open) == ["decode_slow", "memory_latency"]
+    assert scene.open["decode_slow"].cause == "memory_latency"
+
+
+def test_idle_time_prefill_resets_and_noise_are_not_slowness(scene):
+    dice = random.Random(1)
+    for _ in range(25):
+        scene.decoding(0, depth=0, busy=0).run(dice.choice([0, 15, 90]))
+        scene.decoding(0, depth=dice.randint(2000, 6000)).run(dice.choice([15, 120]))
+        scene.decoding(dice.uniform(1, 30), per_step=2).run(
+            scene.step
+        )  # it starts part way through
+        for _ in range(dice.randint(1, 20)):
+            scene.decoding(dice.gauss(30, 2), per_step=2).run(scene.step)
+        if dice.random() < 0.2:
+            scene.reset_counters()
+    assert scene.raised == []
+
+
+def test_the_baseline_survives_as_json_and_belongs_to_one_model():
+    first = Scene().decoding(30).set(server.INFO, 1, "llama", "a.gguf", "").run(120)
+    for model, expected in (("a.gguf", [("warning", "unknown")]), ("b.gguf", [])):
+        later = Scene(learned=json.loads(json.dumps(first.engine.learned)))
+        later.now += 1000
+        assert (
+            slowdowns(later.decoding(15).set(server.INFO, 1, "llama", model, "").run(120))
+            == expected
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "causes"),
+    [
+        ("still-air", 2, ["dimm_throttling"]),
+        ("deep-context", 0, ["context_depth"]),
+        ("low-acceptance", 0, ["draft_acceptance"]),
+        ("fan", 0, []),
+    ],
+)
+def test_the_reference_traces_get_their_causes(name, status, causes):
+    trace = require_shared(f"traces/{name}.om.gz")
+    code, document = hwmon_json("replay", trace)
+    assert (code, [f["cause"] for f in document["findings"] if f["id"] == "decode_slow"]) == (
+        status,
+        causes,
+    )
+    assert bool(document["findings"]) == bool(causes)
+    assert hwmon_json("explain", trace)[1]["cause"] == next(iter(causes), None)

@@ -1,0 +1,159 @@
+"""Each fault beside its harmless look-alike, on synthetic series."""
+
+import pytest
+
+from hwmon.collectors import cgroup, cpu, edac, gpu, inventory, numa, process, rapl, topology
+from hwmon.collectors.servers import metrics as server
+from tests.support.bench import Scene
+
+GIB = 1 << 30
+DIMM = ("socket0/channel1/slot0", 0, 1, 0)
+
+
+def machine(**options):
+    """A healthy machine at full load, with every look-alike of a fault that it can have at once."""
+    scene = Scene(**options).decoding(30).set(server.INFO, 1, "llama", "m.gguf", "flags")
+    for metric, value in {
+        process.CPU: 8, process.WAIT: 0.05, process.WORST_WAIT: 0.02,
+        process.BUSY_THREADS: 8, process.ALLOWED_CPUS: 16, process.MAJOR_FAULTS: 0,
+        process.STORAGE_READ: 0, process.RESIDENT: 100 * GIB, process.SWAPPED: GIB,
+        cgroup.QUOTA: 12.5, cgroup.PERIODS: 10, cgroup.THROTTLED_PERIODS: 0,
+        gpu.SERVER_MEMORY: 20 * GIB,
+    }.items():
+        scene.set(metric, value, "llama")
+    for metric, value in {
+        cpu.TEMPERATURE: 85, cpu.TEMPERATURE_LIMIT: 98, cpu.THROTTLES: 0,
+
+            cpu.FREQUENCY: 2.6e9,
+            cpu.BASE_FREQUENCY: 2.2e9,
+            rapl.PACKAGE_ENERGY: 150,
+            rapl.POWER_LIMIT: 150
+        ,
+        gpu.UP: 1, gpu.UTILIZATION: 0.9, gpu.LINK_GENERATION: 3, gpu.MAX_LINK_GENERATION: 3,
+        gpu.LINK_WIDTH: 8, gpu.MAX_LINK_WIDTH: 8, gpu.REPLAYS: 0,
+    }.items():
+        scene.set(metric, value, 0)
+    for node in (0, 1):
+        scene.set(numa.NODE_BYTES, 50 * GIB, "llama", node).set(numa.NODE_THREADS, 4, "llama", node)
+        scene.set(numa.NODE_ALLOWED, 8, "llama", node)
+    scene._totals.update({(cpu.THROTTLES, (0,)): 30, (edac.UNCORRECTED, DIMM): 5})  # since boot
+    return scene.set(gpu.SLOWDOWN, 1, 0, "power_cap").set(edac.UNCORRECTED, 0, *DIMM).run(60)
+
+
+def threads(*counts):
+    return [(numa.NODE_THREADS, count, "llama", node) for node, count in enumerate(counts)]
+
+
+NODE_1_EMPTY = (numa.NODE_BYTES, GIB, "llama", 1)
+FAULTS = {
+    "a shared core": ("cpu_contention", "other work", [(process.WORST_WAIT, 0.5, "llama")]),
+    "too many threads": (
+        "cpu_contention",
+        "-t 16",
+        [(process.WAIT, 20, "llama"), (process.BUSY_THREADS, 40, "llama")],
+    ),
+    "a quota": (
+        "cpu_quota",
+        "-t 12",
+        [(cgroup.THROTTLED_PERIODS, 9, "llama"), (process.WAIT, 6, "llama")],
+    ),
+    "paging": (
+        "paging",
+        "400 major",
+        [(process.MAJOR_FAULTS, 400, "llama"), (process.STORAGE_READ, 2e6, "llama")],
+    ),
+    "CPU at its limit": ("cpu_thermal", "98 °C", [(cpu.TEMPERATURE, 98, 0)]),
+    "CPU throttle counts": ("cpu_thermal", "times lately", [(cpu.THROTTLES, 50, 0)]),
+    "CPU power": ("cpu_power_cap", "1.2 GHz", [(cpu.FREQUENCY, 1.2e9, 0)]),
+    "GPU heat": ("gpu_slowdown", "heat", [(gpu.SLOWDOWN, 1, 0, "software_thermal")]),
+    "GPU lost": ("gpu_lost", "fallen off", [(gpu.UP, 0, 0)]),
+    "off the GPU": ("server_off_gpu", "20.0 GiB", [(gpu.SERVER_MEMORY, 0, "llama")]),
+    "a slow link": ("pcie_degraded", "Gen 1 of 3", [(gpu.LINK_GENERATION, 1, 0)]),
+    "replays": ("pcie_degraded", "900 replays", [(gpu.REPLAYS, 900, 0)]),
+    "lopsided": ("numa_placement", "--interleave=all", [NODE_1_EMPTY]),
+    "remote": ("numa_placement", "--membind=1", [NODE_1_EMPTY, *threads(0, 8)]),
+    "new ECC errors": ("ecc_errors", "uncorrected", [(edac.UNCORRECTED, 1, *DIMM)]),
+}
+HARMLESS = {
+    "Gen 1 at idle": [(gpu.UTILIZATION, 0, 0), (gpu.LINK_GENERATION, 1, 0)],
+    "limits of zero": [
+        (cpu.TEMPERATURE_LIMIT, 0, 0),
+        (rapl.POWER_LIMIT, 0, 0),
+        (cpu.FREQUENCY, 1e9, 0),
+    ],
+    "low clocks at idle": [(rapl.PACKAGE_ENERGY, 20, 0), (cpu.FREQUENCY, 1.2e9, 0)],
+    "bound to one node": [NODE_1_EMPTY, *threads(8, 0)],
+    "interleaved, with threads on one node": threads(8, 0),
+    "memory on a node without CPUs": [(numa.NODE_BYTES, 900 * GIB, "llama", 2)],
+    "a healthy load": [
+        (server.LOADING, 1, "llama"),
+        (process.MAJOR_FAULTS, 900, "llama"),
+        (process.STORAGE_READ, 9e8, "llama"),
+    ],
+    "asleep": [(server.SLEEPING, 1, "llama"), (gpu.SERVER_MEMORY, 0, "llama")],
+    "other flags": [
+        (server.INFO, None, "llama", "m.gguf", "flags"),
+        (server.INFO, 1, "llama", "m.gguf", "ngl0"),
+        (gpu.SERVER_MEMORY, 0, "llama"),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_gets_its_own_name_within_30_seconds_and_clears(name):
+    id, words, changes = FAULTS[name]
+    scene = machine()
+    healthy = dict(scene._levels)
+    for change in changes:
+        scene.set(*change)
+    assert [finding.id for finding in scene.run(30).raised] == [id]
+    assert words in str(scene.open[id])
+    scene._levels = healthy
+    assert scene.run(320).open == {}
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_a_look_alike_raises_nothing(name):
+    scene = machine()
+    for change in HARMLESS[name]:
+        scene.set(*change)
+    assert scene.run(120).raised == []
+
+
+def test_a_blip_is_no_fault():
+    scene = machine().set(gpu.SLOWDOWN, 1, 0, "hardware").set(cpu.THROTTLES, 2, 0).run(2)
+    assert scene.set(gpu.SLOWDOWN, 0, 0, "hardware").set(cpu.THROTTLES, 0, 0).run(60).raised == []
+
+
+def test_advice_is_info_and_can_be_acknowledged():
+    for acknowledged, expected in (((), ["info"]), (("gpu_power_limit",), [])):
+        scene = Scene(acknowledge=acknowledged).set(gpu.POWER_LIMIT, 250, 0)
+        raised = scene.set(gpu.DEFAULT_POWER_LIMIT, 350, 0).run(4).raised
+        assert [finding.severity for finding in raised] == expected
+
+
+def test_unequal_sockets_are_advice():
+    scene = (
+        Scene().set(topology.NODE_MEMORY, 96 * GIB, 0, 0).set(topology.NODE_MEMORY, 64 * GIB, 1, 1)
+    )
+    assert [finding.id for finding in scene.run(4).raised] == ["unequal_memory"]
+
+
+def test_hardware_is_missed_for_one_boot_and_moving_it_is_not_losing_it():
+    learned = {}
+
+    def boot(name, dimms, gpus):
+        scene = Scene(learned=learned).set(topology.BOOT, 1, name).set(topology.SOCKET_CPUS, 8, 0)
+        scene.set(inventory.SLOTS, 8).set(inventory.GPU_COUNT, len(gpus))
+        for locator in dimms:
+            scene.set(inventory.INFO, 1, locator, 0, "DDR4", "", "")
+        for address in gpus:
+            scene.set(inventory.GPU_PRESENT, 1, address)
+        return [finding.summary for finding in scene.run(10).engine.open.values()]
+
+    assert boot("1", "AB", "x") == []
+    assert boot("2", "AC", "y") == []
+    missing = ["1 DIMM fewer than before: C", "1 GPU fewer than before: y"]
+    assert boot("3", "A", "") == missing
+    assert boot("3", "A", "") == missing  # hwmon restarted, the machine did not
+    assert boot("4", "A", "") == []
