@@ -30,6 +30,10 @@ ATTENTIVE_SECONDS = 60.0
 IDLE_POLL_SECONDS = 10.0
 
 
+class ModelGone(Refused):
+    """A router cannot reach a model that it lists as loaded. It does not always see one die."""
+
+
 class Llama:
     def __init__(
         self,
@@ -62,6 +66,8 @@ class Llama:
             return Reading(LOADING)
         if self._query and reply.status == 400:  # the router has just unloaded it
             raise Refused
+        if self._query and reply.status in (500, 502):
+            raise ModelGone
         props = {} if reply.status in _OFF else reply.json(dict)
         model = os.path.basename(str(props.get("model_path") or props.get("model_alias") or ""))
         if props.get("is_sleeping"):

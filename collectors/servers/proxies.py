@@ -8,7 +8,7 @@ from ..health import Unavailable, Unsupported
 from .client import Client, Refused, objects
 from .endpoint import Endpoint
 from .launch import sleeps_when_idle, stated_endpoint
-from .llama import Llama
+from .llama import Llama, ModelGone
 from .reading import LOADING, READY, SLEEPING, Hints, Reading, Totals
 
 MAX_MODELS = 64
@@ -31,6 +31,7 @@ class Proxy:
         self._adapters: dict[Child, Llama] = {}
         self._counted: dict[Child, dict[str, float]] = {}
         self._totals = Totals()
+        self.gone: set[Child] = set()  # at the last poll
 
     def combine(self, children: Sequence[Child], hints: Hints, loading: bool) -> Reading:
         self._adapters = {
@@ -38,12 +39,14 @@ class Proxy:
             for child in children[:MAX_MODELS]
         }
         readings: dict[Child, Reading] = {}
-        problem = None
+        problem, self.gone = None, set()
         for child, adapter in self._adapters.items():
             # Another model's work is no reason to keep this one awake.
             working = hints.working and (child.port or child.endpoint.port) not in hints.resting
             try:
                 readings[child] = adapter.poll(Hints(hints.now, working, child.sleeps))
+            except ModelGone:
+                self.gone.add(child)
             except Refused:
                 continue  # unloaded since it was listed
             except Unavailable as error:
@@ -92,8 +95,9 @@ class Router(Proxy):
                 stated = stated_endpoint("llama", words, {})
                 port = stated.port if stated else None
                 children.append(Child(name, self.client.endpoint, query, sleeps, port))
+        gone_before = self.gone  # once may be a model that is being unloaded
         reading = self.combine(children, hints, loading)
-        reading.failed_models = failed
+        reading.failed_models = failed + len(gone_before & self.gone)
         return reading
 
 

@@ -192,8 +192,13 @@ class Watch:
                 {key: value for key, value in reading.totals.items() if key != "decode_seconds"},
                 reading.progress,
             )
-        decoding = reading is not None and reading.prefilling == 0 and busy and not unanswered
-        self._stall.update(self._elapsed, pending, progress, self._is_computing() and not decoding)
+        decoding = reading is not None and reading.prefilling == 0 and busy
+        # Unanswered, a server that was decoding may have gone on to the next request's prompt.
+        computing = self._is_computing() and (unanswered or not decoding)
+        in_batch = loading or (
+            not decoding and (unanswered or bool(reading and reading.prefilling))
+        )
+        self._stall.update(self._elapsed, pending, progress, computing, in_batch)
 
     def _explain_blindness(self, silent: bool) -> None:
         main = self.locator.main

@@ -33,8 +33,8 @@ def server_down(context: Context) -> Iterator[Finding]:
     for (server,), up in history.all(metrics.UP).items():
         if failed := history.value(metrics.FAILED_MODELS, server):
             summary = f"the process of {units.count_of(failed, 'model')} has died"
-            evidence = ("The router itself answers, and its /models marks the model as failed",)
-            remedy = "Read the router's log. The next request for the model loads it again."
+            evidence = ("The router answers, but marks the model as failed or cannot reach it",)
+            remedy = "Read the router's log. If the next request does not reload it, restart it."
             yield Finding(
                 "server_down", WARNING, server, summary, evidence, remedy, "curl URL/models"
             )

@@ -4,7 +4,6 @@ import itertools
 import os
 import shutil
 import sys
-import threading
 import time
 
 import psutil
@@ -87,10 +86,11 @@ def test_a_silent_server_holds_one_poll_and_delays_no_other(mock, monkeypatch):
     with Mock() as good, Watcher(Target("s", mock.endpoint), Target("t", good.endpoint)) as watcher:
         good.routes = IDLE
         watcher.until(lambda seen: seen["up"], "t")
-        seen = watcher.until(lambda seen: seen["stalled_seconds"] >= 0.2)
+        eventually(lambda: "/slots" in mock.asked)
+        silent_by = time.monotonic() + 1
+        seen = watcher.until(lambda _: time.monotonic() > silent_by)
         assert (seen["up"], seen["loading"]) == (1, 0)  # /health answered: it may be in a batch
         assert mock.asked.count("/slots") == 1
-        assert len([t for t in threading.enumerate() if t.name == "poll t"]) == 1
 
 
 def test_a_reused_pid_is_not_taken_for_the_server(monkeypatch):

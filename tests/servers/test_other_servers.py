@@ -108,6 +108,13 @@ def test_a_router_is_asked_only_of_loaded_models_and_never_to_load(mock, build):
     assert all(path == "/models" or path.endswith("&autoload=false") for path in mock.asked)
 
 
+def test_a_model_whose_death_the_router_has_missed_counts_as_failed(mock):
+    mock.routes = {"/props": {"role": "router"}, "/models": capture("b9222", "router-models.json")}
+    poll = Polls(mock)
+    mock.routes["/props"] = (500, "proxy error")
+    assert [poll().failed_models for _ in range(2)] == [0, 1]
+
+
 def test_one_model_s_work_does_not_keep_another_awake(mock):
     def model(name, port):
         arguments = ["llama-server", "--port", str(port), "--sleep-idle-seconds", "60"]

@@ -133,6 +133,9 @@ def test_stored_times_that_are_nonsense_or_in_the_future_do_no_harm():
         ([(2, True, 0, False)] * 9, 18),
         ([(60, True, 0, False)] * 9, 484),
         ([(2, True, 0, True)] * 9, 18 / COMPUTING_DISCOUNT),
+        ([(2, True, 0, True, True)] * 150, 0),
+        ([(2, True, 0, True, True)] * 159, 18 / COMPUTING_DISCOUNT),
+        ([(2, True, 0, False, True)] * 9, 18),
         ([(3600, True, 0, False)], 4),  # a suspend
     ],
 )

@@ -1,0 +1,128 @@
+"""From series to findings, and from findings to what the supervisor does."""
+
+import json
+import os
+
+import pytest
+
+from hwmon.collectors import process
+from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers.roster import Roster, Server, Target
+from hwmon.config.settings import Settings
+from hwmon.daemon.outlet import MAX_HELD_BYTES, Outlet
+from hwmon.findings import CRITICAL, Finding
+from hwmon.rules.engine import Engine
+from hwmon.rules.server_health import server_hung
+from hwmon.supervisor.policy import Action, Observation
+from hwmon.supervisor.supervisor import Supervisor
+from tests.servers.harness import capture
+
+HOT = Finding("dimm_throttling", CRITICAL, "socket0", "", (), "", "")
+HUNG = {metrics.UP: 1, metrics.LOADING: 0, metrics.SLEEPING: 0, metrics.STALLED: 700}
+
+
+def judge(engine, now, series):
+    engine.history.add(now, [metric.sample(value, "s") for metric, value in series.items()])
+    assert engine.judge(now).broken is None
+    return {id for id, subject in engine.open if subject == "s"}
+
+
+@pytest.mark.parametrize(
+    ("series", "found"),
+    [
+        ({metrics.UP: 0, metrics.LOADING: 0}, {"server_down"}),
+        ({metrics.UP: 0, metrics.LOADING: 1}, set()),
+        ({metrics.UP: 0, metrics.LOADING: 0, metrics.STOPPED: 1}, set()),
+        ({metrics.UP: 1, metrics.FAILED_MODELS: 1}, {"server_down"}),
+        (HUNG | {metrics.STALLED: 599}, set()),
+        (HUNG, {"server_hung"}),
+    ],
+)
+def test_a_server_s_health(series, found):
+    engine = Engine(Settings(), {})
+    assert [judge(engine, now, series) for now in range(0, 10, 2)][-1] == found
+
+
+@pytest.mark.parametrize(("growth", "found"), [(4096, {"slow_load"}), (0, {"paging"})])
+def test_pages_that_stay_are_a_load_and_pages_that_go_again_are_paging(growth, found):
+    engine = Engine(Settings(), {})
+    for now in range(0, 30, 2):
+        faults = 5000 * now
+        series = {metrics.UP: 1, metrics.LOADING: 0, metrics.TOKENS: now}
+        series |= {process.MAJOR_FAULTS: faults, process.STORAGE_READ: 4096 * faults}
+        last = judge(engine, now, series | {process.RESIDENT: 1e9 + growth * faults})
+    assert last == found
+
+
+LOADS = [*map(json.loads, capture("b9222", "load-io-signatures.jsonl").splitlines())]
+
+
+@pytest.mark.parametrize("load", LOADS, ids=lambda load: load["load"])
+def test_of_the_captured_loads_only_those_without_readahead_are_slow(load):
+    engine, found = Engine(Settings(), {}), set()
+    for sample in [{"t": 0, "majflt": 0, "read_bytes": 0}, *load["samples"]]:
+        series = {
+            process.MAJOR_FAULTS: sample["majflt"],
+            process.STORAGE_READ: sample["read_bytes"],
+        }
+        found |= judge(engine, sample["t"], series | {metrics.UP: 0, metrics.LOADING: 1})
+    slow = load["load"].endswith(("forced-multi-node", "no-warmup"))
+    assert found == ({"slow_load"} if slow else set())
+
+
+class Driver:
+    def __init__(self):
+        self.pid, self.actions = 7, []
+
+    def observe(self, now):
+        return Observation(now, self.pid)
+
+    def act(self, action):
+        self.actions.append(action)
+
+
+@pytest.fixture
+def parts():
+    engine, driver, roster = Engine(Settings(), {}), Driver(), Roster()
+    roster.servers = (Server("s", 7, 0, (7,), None),)
+    supervisor = Supervisor(Target("s"), driver, roster, engine, 0)
+    supervisor.tick(0, 0)
+    judge(engine, 1, HUNG)
+    return engine, driver, supervisor
+
+
+def test_while_dimms_throttle_the_advice_is_airflow_and_the_server_stays_up(parts):
+    engine, driver, supervisor = parts
+    engine.open[HOT.key] = HOT
+    engine.context.found.append(HOT)
+    supervisor.tick(2, 0)
+    assert driver.actions == []
+    assert "fan" in next(server_hung(engine.context)).remedy
+    del engine.open[HOT.key]
+    supervisor.tick(3, 0)
+    assert driver.actions == [Action.TERMINATE]
+
+
+def test_a_new_process_is_not_blamed_for_the_last_one_s_hang(parts):
+    engine, driver, supervisor = parts
+    driver.pid = 8
+    for now in (2, 3, 4):
+        supervisor.tick(now, 0)
+        assert judge(engine, now + 0.5, HUNG) == {"server_hung"}
+    assert driver.actions == []
+
+
+def test_output_that_nobody_reads_is_dropped_and_counted():
+    read_end, write_end = os.pipe()
+    outlet, piece = Outlet(write_end), b"x" * (1 << 20)
+    for _ in range(MAX_HELD_BYTES // len(piece) + 2):
+        outlet.write(piece)
+    with open(read_end, "rb") as reader:
+        assert len(reader.read(MAX_HELD_BYTES)) == MAX_HELD_BYTES
+        outlet.write(b"more\n")
+        assert [reader.readline() for _ in range(3)] == [
+            b"\n",
+            b"hwmon: 2097152 bytes of output were dropped\n",
+            b"more\n",
+        ]
+    os.close(write_end)
