@@ -1,8 +1,10 @@
 """Synthetic machines, judged by hwmon's real rules. As a program, it serves them over HTTP."""
 
 import json
+import random
 import sys
 import time
+from collections import defaultdict
 
 from hwmon import demo, series
 from hwmon.collectors import cgroup
@@ -18,7 +20,7 @@ from hwmon.outputs.exposition import Exposition
 # For each kind of machine: how hot its DIMMs can get, and how long it has run.
 KINDS = {
     "healthy": (55, 400),
-    "warm": (66, 400),  # level, and no cause for alarm
+    "warm": (66, 400),
     "hot": (99, 440),  # two minutes short of throttling
     "throttling": (99, 760),
     "slow": (55, 400),  # a CPU quota halves its speed
@@ -31,8 +33,13 @@ class _Simulation(demo.Simulation):
     def __init__(self, start, kind):
         super().__init__(start)
         self.kind = kind
-        if kind == "warm":
-            self.celsius = dict.fromkeys(self.celsius, 66.0)
+        self._streams = defaultdict(lambda: random.Random(78))
+        if kind not in ("hot", "throttling"):  # level throughout, or there would be a forecast
+            self.celsius = dict.fromkeys(self.celsius, KINDS[kind][0])
+
+    def jitter(self, deviation):
+        """Sources read in threads of their own, so one shared stream would not repeat."""
+        return self._streams[deviation].gauss(0, deviation)
 
     def advance(self):
         tokens = self.tokens

@@ -62,9 +62,10 @@ def _serving(tool, directory, config, *flags):
         )
 
     def ready():
-        if process.poll() is not None and "default.tmpl: no such file" in log.read_text():
+        ended = process.poll() is not None
+        if ended and "default.tmpl: no such file" in log.read_text():
             pytest.skip("Debian's Alertmanager lacks its templates; see .ci/install-tools")
-        assert process.poll() is None, log.read_text()
+        assert not ended, log.read_text()
         with contextlib.suppress(OSError):
             get(f"{server.url}/-/ready")
             return True
