@@ -1,6 +1,7 @@
 """Time that the server spent blocked on storage, swap and reclaim, from taskstats."""
 
 import errno
+import struct
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -25,6 +26,13 @@ _FIELDS = {
     ),
 }
 BLOCK_IO_DELAY, SWAP_IN_DELAY, RECLAIM_DELAY = _FIELDS.values()
+_RECLAIM_OFFSET = 4 + 320  # past the attribute's header; the same in every version but 15
+
+
+def read_delays(stats: Any) -> dict[str, int]:
+    """pyroute2 stops decoding just before the reclaim delay, except in version 15."""
+    (reclaim,) = struct.unpack_from("Q", stats.data, stats.offset + _RECLAIM_OFFSET)
+    return {"freepages_delay_total": reclaim} | {f: stats[f] for f in _FIELDS if f in stats}
 
 
 def accounting_is_on(host: Host) -> bool:
@@ -46,7 +54,7 @@ class DelaysCollector(Collector):
     def collect(self) -> Iterator[Sample]:
         self._check_permitted()
         for server in self.roster.servers:
-            groups: dict[Hashable, Any] = {
+            groups: dict[Hashable, dict[str, int]] = {
                 (pid, server.started): stats for pid in server.pids if (stats := self._ask(pid))
             }
             for field, metric in _FIELDS.items():
@@ -66,7 +74,7 @@ class DelaysCollector(Collector):
         if not int(effective, 16) >> CAP_NET_ADMIN & 1:
             raise Denied("taskstats needs CAP_NET_ADMIN")
 
-    def _ask(self, pid: int) -> Any:
+    def _ask(self, pid: int) -> dict[str, int] | None:
         from pyroute2.netlink.exceptions import NetlinkError
         from pyroute2.netlink.taskstats import TaskStats, tcmd
 
@@ -83,7 +91,8 @@ class DelaysCollector(Collector):
             if error.code == errno.ESRCH:
                 return None
             raise OSError(error.code, f"taskstats: {errno.errorcode.get(error.code)}") from None
-        return reply.get_attr("TASKSTATS_TYPE_AGGR_TGID").get_attr("TASKSTATS_TYPE_STATS")
+        group = reply.get_attr("TASKSTATS_TYPE_AGGR_TGID")
+        return read_delays(group.get_attr("TASKSTATS_TYPE_STATS"))
 
     def close(self) -> None:
         if self._socket is not None:

@@ -80,6 +80,7 @@ class NumaCollector(Collector):
     needs_server = True
     period = 8.0
     retry_after = 8.0
+    deadline = 20.0  # each call waits for the server's mmap lock, which a load can hold for long
 
     def open(self) -> None:
         self.host.require_live("a process's pages")
