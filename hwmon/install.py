@@ -21,6 +21,8 @@ CONFIG = Path("/etc/hwmon/config.yaml")
 SERVER_EXAMPLE = Path("/etc/hwmon/llama-server.service.example")
 SHIPPED = Path(__file__).with_name("systemd")
 _GROUPS = ("systemd-journal", "video")  # to read the server's log, and the GPUs
+_COMMENT = "hwmon daemon"  # marks the user as made by hwmon install
+_OWNED = ("/var/lib/hwmon", "/run/hwmon")
 _STAMP = "# Written by hwmon install, which replaces this file only while it matches "
 
 
@@ -101,27 +103,20 @@ def _our_user() -> pwd.struct_passwd | None:
     return next((user for user in pwd.getpwall() if user.pw_name == USER), None)
 
 
+def _add_user() -> Step:
+    existing = {group.gr_name for group in grp.getgrall()}
+    options = ["--system", "--no-create-home", "--home-dir=/nonexistent"]
+    options += ["--shell=/usr/sbin/nologin", f"--comment={_COMMENT}"]
+    # userdel leaves the group behind if the owner has added anyone to it.
+    options.append(f"--gid={USER}" if USER in existing else "--user-group")
+    if groups := [name for name in _GROUPS if name in existing]:
+        options.append(f"--groups={','.join(groups)}")
+    return _command("useradd", *options, USER)
+
+
 def install_steps() -> Iterator[Step]:
     if _our_user() is None:
-        groups = ",".join(group.gr_name for group in grp.getgrall() if group.gr_name in _GROUPS)
-        yield _command(
-            *(
-                "useradd",
-                "--system",
-                "--user-group",
-                "--no-create-home",
-                "--home-dir",
-                "/nonexistent",
-            ),
-            *(
-                "--shell",
-                "/usr/sbin/nologin",
-                "--comment",
-                "hwmon daemon",
-                f"--groups={groups}",
-                USER,
-            ),
-        )
+        yield _add_user()
     for path, text in (
         (CONFIG, (SHIPPED / CONFIG.name).read_text()),
         (SERVER_EXAMPLE, (SHIPPED / SERVER_EXAMPLE.stem).read_text()),
@@ -147,9 +142,9 @@ def uninstall_steps() -> Iterator[Step]:
     if CONFIG.parent.is_dir() and not is_edited(CONFIG):
         yield Step(f"remove {CONFIG.parent} if it is empty", _remove_directory)
     yield _command("systemctl", "daemon-reload")
-    if (user := _our_user()) and user.pw_gecos == "hwmon daemon":
-        if os.path.isdir("/var/lib/hwmon"):  # its number may be given to another user
-            yield _command("chown", "-hR", "root:root", "/var/lib/hwmon")
+    if (user := _our_user()) and user.pw_gecos == _COMMENT:
+        if owned := list(filter(os.path.isdir, _OWNED)):  # its number may go to another user
+            yield _command("chown", "-hR", "root:root", *owned)
         yield _command("userdel", USER)
     yield Step("keep the history in /var/lib/hwmon")
 

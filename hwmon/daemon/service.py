@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 class Service:
     def __init__(self, host: Host, load_settings: Callable[[], Settings]) -> None:
         self._host, self._load_settings = host, load_settings
-        self._settings = load_settings()
+        self._settings = self._at_start = load_settings()
         self._signals = Signals()
         self._manager = ServiceManager()
         self._monitor = Monitor(host, self._settings)
@@ -186,9 +186,20 @@ class Service:
         fixed += ["servers"] if supervised[0] != supervised[1] else []
         self._settings = replace(new, **{name: getattr(old, name) for name in fixed})
         self._pipeline.configure(self._settings)
-        changed = set(new.collectors.items()) ^ set(old.collectors.items())
-        fixed += ["back ends"] if any(choice not in ("on", "off") for _, choice in changed) else []
+        fixed += self._sources_needing_a_restart(new)
         log.info(
             "configuration reloaded%s",
             f"; restart hwmon to change {', '.join(fixed)}" if fixed else "",
         )
+
+    def _sources_needing_a_restart(self, new: Settings) -> list[str]:
+        """A source gets its back end and its privileges only at the start."""
+
+        def choice(settings: Settings, name: str) -> str:
+            return settings.collectors.get(name, "on")
+
+        return [
+            f"the source {name}"
+            for name in sorted(new.collectors.keys() | self._at_start.collectors.keys())
+            if choice(new, name) not in ("off", choice(self._at_start, name))
+        ]

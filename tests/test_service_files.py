@@ -1,0 +1,102 @@
+"""The systemd units, as systemd itself judges them, and the files that `hwmon install` writes."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from hwmon import install
+from hwmon.config.schema import load
+from hwmon.config.settings import Settings
+from tests.support.running import hwmon
+from tests.support.tools import REPOSITORY, require_tool
+
+SHIPPED = REPOSITORY / "systemd"
+
+
+def analyze(*arguments):
+    command = [require_tool("systemd-analyze"), *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    return result.returncode, result.stdout + result.stderr
+
+
+def as_installed(directory):
+    path = directory / "hwmon.service"
+    path.write_text(install.stamped(install.unit_text()))
+    return path
+
+
+@pytest.fixture(params=["shipped", "installed"])
+def unit(request, tmp_path):
+    return SHIPPED / "hwmon.service" if request.param == "shipped" else as_installed(tmp_path)
+
+
+def settings_of(path):
+    return re.findall(r"^(\w+)=(.*)$", path.read_text(), re.MULTILINE)
+
+
+def test_systemd_finds_nothing_to_say_of_hwmons_unit(unit):
+    assert analyze("verify", unit) == (0, "")  # an unknown key exits 0, so the silence matters
+
+
+def test_systemd_finds_nothing_to_say_of_the_servers_unit():
+    assert analyze("verify", SHIPPED / "llama-server.service") == (0, "")
+
+
+@pytest.mark.parametrize("folder", ["two words", "100%"])
+def test_systemd_finds_an_interpreter_in_an_awkward_folder(tmp_path, monkeypatch, folder):
+    python = tmp_path / folder / "python"
+    python.parent.mkdir()
+    python.symlink_to(sys.executable)
+    monkeypatch.setattr(sys, "executable", str(python))
+    assert analyze("verify", as_installed(tmp_path)) == (0, "")
+
+
+def test_exposure_is_at_most_three_and_a_half(unit):
+    _, printed = analyze("security", "--offline=true", unit)
+    assert float(re.search(r"Overall exposure level for \S+ ([\d.]+)", printed)[1]) <= 3.5
+
+
+def test_the_sandbox_blinds_no_source(unit):
+    devices = {"PrivateDevices", "ProtectClock", "DevicePolicy", "DeviceAllow"}
+    others = {"PrivateUsers", "ProcSubset", "PrivateTmp", "PrivateNetwork"}
+    assert not (devices | others) & {name for name, _ in settings_of(unit)}
+
+
+def test_neither_unit_can_stop_the_other():
+    ties = {"PartOf", "BindsTo", "Requires", "Requisite", "PropagatesStopTo"}
+    for path in (SHIPPED / "hwmon.service", SHIPPED / "llama-server.service"):
+        assert not ties & {name for name, _ in settings_of(path)}
+
+
+def test_the_installed_unit_runs_this_interpreter(tmp_path):
+    command = dict(settings_of(as_installed(tmp_path)))["ExecStart"]
+    assert sys.executable in command
+    assert command.endswith(" -m hwmon run --user hwmon")
+
+
+def test_the_installed_configuration_is_the_defaults(tmp_path):
+    path = tmp_path / "config.yaml"
+    path.write_text(install.stamped((SHIPPED / "config.yaml").read_text()))
+    assert load(str(path)) == Settings()
+
+
+def test_only_a_missing_or_untouched_file_counts_as_unedited(tmp_path):
+    path, ours = tmp_path / "config.yaml", install.stamped("#interval: 2s\n")
+    assert not install.is_edited(path)
+    path.write_text(ours)
+    assert not install.is_edited(path)
+    for text in ("", "interval: 5s\n", ours[1:], ours + "interval: 5s\n"):
+        path.write_text(text)
+        assert install.is_edited(path)
+    path.unlink()
+    path.symlink_to("elsewhere")
+    assert install.is_edited(path)
+
+
+def test_a_dry_run_only_says_what_it_would_do():
+    result = hwmon("install", "--dry-run")
+    assert result.returncode == 0
+    assert "would run systemctl restart hwmon.service" in result.stdout
+    assert all(line.startswith("would ") for line in result.stdout.splitlines())
