@@ -1,0 +1,1 @@
+"""What tests/test_rig.py runs in the guest."""
