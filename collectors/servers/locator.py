@@ -10,7 +10,7 @@ from .roster import Roster, Target
 from .unit import read_unit
 
 UNIT_SECONDS = 30.0  # asking systemd costs a process, so ask rarely while the server lives
-SILENT_UNIT_SECONDS = 1.5  # sooner if it has stopped answering: an operator may be stopping it
+SILENT_UNIT_SECONDS = 1.5  # sooner if its port is closed: an operator may be stopping it
 SEARCH_SECONDS = 30.0  # looking through every process's sockets is costly too
 MAX_SEARCHED = 8  # processes of a tree in which no known server has been found
 
@@ -30,13 +30,13 @@ class Locator:
     def adopt(self, pid: int) -> None:
         self._named_pid = pid
 
-    def update(self, now: float, answering: bool) -> bool:
+    def update(self, now: float, listening: bool) -> bool:
         """Look again. True if the server is not the process that it was."""
         before, root_before = self.main, self.root
         if self.root and self.root.status() is None:
             self.root = self.main = None
             self._asked = float("-inf")
-        if pid := self._find(now, answering):
+        if pid := self._find(now, listening):
             self.root = ServerProcess.find(pid)
         self.pids = self._tree()
         self._choose_main()
@@ -57,11 +57,11 @@ class Locator:
         roots = [self.root.pid, *(self._table.adopted() if self._target.command else ())]
         return tuple(dict.fromkeys(pid for root in roots for pid in self._table.tree(root)))
 
-    def _find(self, now: float, answering: bool) -> int | None:
+    def _find(self, now: float, listening: bool) -> int | None:
         """The PID to take up, if it is time to take up another."""
         target, waited = self._target, now - self._asked
         if target.unit:
-            if self.root and waited < (UNIT_SECONDS if answering else SILENT_UNIT_SECONDS):
+            if self.root and waited < (UNIT_SECONDS if listening else SILENT_UNIT_SECONDS):
                 return None
             self._asked = now
             self._roster.units[target.name] = unit = read_unit(target.unit)
@@ -73,7 +73,7 @@ class Locator:
         if pid := self._named_pid:
             self._named_pid = None  # once that process ends, its PID may be anyone's
             return pid
-        if target.url and target.url.is_local and answering and waited >= SEARCH_SECONDS:
+        if target.url and target.url.is_local and listening and waited >= SEARCH_SECONDS:
             self._asked = now
             return listener_of(target.url, self._table)
         return None

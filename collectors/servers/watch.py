@@ -53,9 +53,10 @@ class Watch:
         self._elapsed, self._time = now - self._time, now
         self._take(self._poller.outcome(0))
         known = self.locator.main is not None
-        changed = self.locator.update(now, answering=self._reading is not None)
-        # A URL's process is found only once it answers; that is no new server.
-        if changed and (known or self._reading is None):
+        listening = self._reading is not None or self._timed_out or self._poller.waiting
+        changed = self.locator.update(now, listening)
+        # A URL's process is found only once it listens; that is no new server.
+        if changed and (known or not listening):
             self._poller.stop()
             self._poller = Poller(self.target, self.locator, self._log, self._clock.now)
             self._reading, self.problem = None, None
@@ -107,14 +108,16 @@ class Watch:
         for key, value in (self._log.totals | totals).items():
             yield metrics.TOTALS[key].sample(round(value, 3), name)
         if reading and not loading:
-            yield from self._gauges(reading)
+            yield from self._gauges(reading, silent)
         self._explain_blindness(silent)
 
-    def _gauges(self, reading: Reading) -> Iterator[Sample]:
+    def _gauges(self, reading: Reading, silent: bool) -> Iterator[Sample]:
         name, main = self.target.name, self.locator.main
         flags = launch.fingerprint(main.arguments) if main else ""
         yield metrics.INFO.sample(1, name, printable(reading.model), flags)
         yield metrics.SLEEPING.sample(int(reading.state == SLEEPING), name)
+        if silent and not reading.busy:  # it was idle, but may well be in a batch by now
+            return
         for metric, value in (
             (metrics.BUSY, reading.busy),
             (metrics.PREFILLING, reading.prefilling),
@@ -134,6 +137,8 @@ class Watch:
             return False
         if self._poller.heard:  # it is up, and hwmon's first poll is waiting for a batch
             self._was_ready = True
+            return False
+        if self.locator.status in _FROZEN and not self._load_is_certain:
             return False
         # Some servers bind their port, or answer on it, only once the model is in.
         return bool(self.locator.endpoint or (main.kind and main.shares_network()))
@@ -165,9 +170,7 @@ class Watch:
                 self._activity.begin_load()
             # A first reply that is merely late does not make the process's whole life a load.
             unready = self._reading or self._refused or not self.locator.endpoint
-            self._load_is_certain |= bool(
-                unready or (silent and self.locator.status not in _FROZEN)
-            )
+            self._load_is_certain |= bool(unready or silent)
         elif self._reading:
             if self._loading_since is not None and self._load_is_certain:
                 self._load_seconds = round(self._clock.now() - self._loading_since, 1)

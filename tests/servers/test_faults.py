@@ -93,6 +93,15 @@ def test_a_silent_server_holds_one_poll_and_delays_no_other(mock, monkeypatch):
         assert mock.asked.count("/slots") == 1
 
 
+def test_a_server_that_falls_silent_is_no_longer_reported_as_idle(mock, monkeypatch):
+    monkeypatch.setattr(watch, "SILENT_SECONDS", 0.5)
+    mock.routes = dict(IDLE)
+    with Watcher(Target("s", mock.endpoint)) as watcher:
+        assert watcher.until(lambda seen: seen["up"])["busy_slots"] == 0
+        mock.routes["/slots"] = mock.hang
+        watcher.until(lambda seen: "busy_slots" not in seen)
+
+
 def test_a_reused_pid_is_not_taken_for_the_server(monkeypatch):
     def as_if_reused(pid):
         stat = live_stat(pid)
