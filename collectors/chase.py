@@ -12,7 +12,7 @@ from .syscalls import syscall
 
 CHAIN_BYTES = 16 << 20
 HUGE_PAGE_BYTES = 2 << 20
-PASSES, LOADS_PER_PASS = 15, 256
+PASSES, LOADS_PER_PASS = 11, 192
 _MPOL_BIND = 2  # Linux, include/uapi/linux/mempolicy.h
 _SEED = 0x9E3779B97F4A7C15
 

@@ -161,7 +161,10 @@ class GpuCollector(Collector):
                 yield metric.sample(round(value * factor, 1), gpu)
         if rates := self._ask("UtilizationRates", handle):
             yield UTILIZATION.sample(rates.gpu / 100, gpu)
-        if memory := self._ask("MemoryInfo", handle):
+        # The first version of this call counts the driver's reserve as used; nvidia-smi does not.
+        version = getattr(self._nvml, "nvmlMemory_v2", None)
+        memory = version and self._ask("MemoryInfo", handle, version)
+        if memory := memory or self._ask("MemoryInfo", handle):
             yield MEMORY_USED.sample(memory.used, gpu)
             yield MEMORY_SIZE.sample(memory.total, gpu)
         reasons = self._newest(

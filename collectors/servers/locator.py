@@ -61,7 +61,9 @@ class Locator:
         """The PID to take up, if it is time to take up another."""
         target, waited = self._target, now - self._asked
         if target.unit:
-            if self.root and waited < (UNIT_SECONDS if listening else SILENT_UNIT_SECONDS):
+            known = self._roster.units.get(target.name)
+            steady = listening and known is not None and known.active == "active"
+            if self.root and waited < (UNIT_SECONDS if steady else SILENT_UNIT_SECONDS):
                 return None
             self._asked = now
             self._roster.units[target.name] = unit = read_unit(target.unit)

@@ -63,7 +63,8 @@ def _html(status: str, body: str, footer: str, script: str) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f'<title>{status.upper()} · hwmon</title><link rel="icon" href="data:,">'
         f'<style>{_STYLE}</style></head><body><p id="offline" hidden>hwmon is not answering. '
-        f"What is shown is old.</p><main>{unbroken}</main><footer>{footer}hwmon {__version__}</footer>"
+        f"What is shown is old.</p><main>{unbroken}</main>"
+        f"<footer>{footer}hwmon {__version__}</footer>"
         f"{script}</body></html>\n"
     )
 

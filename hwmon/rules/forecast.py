@@ -41,7 +41,6 @@ class Forecast(NamedTuple):
     slope: float
     likely: float  # seconds, by the best fit
     latest: float  # by the most hopeful fit that is still plausible
-    span: float  # of the readings that it rests on
 
 
 def without_strays(times: Sequence[float], values: Sequence[float]) -> list[Point]:
@@ -95,4 +94,4 @@ def forecast(points: list[Point], target: float) -> Forecast | None:
         return None
     plausible = (c for c in curves if c.error <= best.error + PLAUSIBLE_VARIANCES * variance)
     latest = max(curve.seconds_to(target) for curve in plausible)
-    return Forecast(best.slope, best.seconds_to(target), latest, points[-1][0] - points[0][0])
+    return Forecast(best.slope, best.seconds_to(target), latest)

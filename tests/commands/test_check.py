@@ -72,7 +72,7 @@ def test_a_usage_error_is_unknown_and_never_critical(arguments):
     assert result.returncode == 3 and result.stdout.startswith("HWMON UNKNOWN: ")
 
 
-def test_check_and_explain_ask_the_daemon_and_otherwise_sample(tree):
+def test_check_and_explain_ask_the_daemon_and_otherwise_sample(tree, tmp_path):
     with Daemon(
         "--root",
         tree.xeon(),
@@ -85,7 +85,9 @@ def test_check_and_explain_ask_the_daemon_and_otherwise_sample(tree):
         result = hwmon("check", "--daemon", daemon.address)
         assert result.returncode == 1 and "calls this slot B1" in result.stdout
         assert hwmon_json("--daemon", daemon.address, "explain")[1]["cause"] == "dimm_heating"
-    assert hwmon_json("check", "--daemon", f"127.0.0.1:{free_port()}", *QUICK)[1]["window"] == 0.1
+    (tmp_path / "c.yaml").write_text("collectors: {server: off}")
+    alone = ("--daemon", f"127.0.0.1:{free_port()}", "--config", tmp_path / "c.yaml")
+    assert hwmon_json("check", *alone, *QUICK)[1]["window"] == 0.1
 
 
 def test_outside_text_cannot_drive_the_terminal(tree):

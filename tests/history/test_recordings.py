@@ -52,7 +52,7 @@ def under_a_memory_cap():
 @pytest.mark.parametrize(
     ("make", "complaint"),
     [
-        (lambda: b"", "no sample"),
+        (bytes, "no sample"),
         (lambda: f"{SERIES} 50\n".encode(), "line 1 .* time stamp"),
         (lambda: b"\x89PNG\x1b[2J\n\0\0", "line 1 is not"),
         (lambda: b"\x1f\x8b\x09" + bytes(50), "gzip data is damaged"),

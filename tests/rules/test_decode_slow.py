@@ -67,6 +67,12 @@ def test_a_fault_is_the_cause_until_decode_recovers(scene):
     assert (slowdowns(scene), scene.open) == ([("warning", "dimm_throttling")], {})
 
 
+def test_the_work_is_not_blamed_while_the_pace_trails_a_fault():
+    scene = Scene().decoding(30).run(120).decoding(25, depth=20_000).run(120)
+    scene.set(uncore.CRITICAL_THROTTLE, 4e8, 0, 0).decoding(14, depth=20_000).run(60)
+    assert slowdowns(scene) == [("warning", "dimm_throttling")]
+
+
 def test_a_fault_that_decode_has_long_outrun_is_not_the_cause():
     scene = Scene().decoding(30).run(60)
     scene.set(process.CPU, 4, "llama").set(process.WAIT, 2, "llama").run(600)

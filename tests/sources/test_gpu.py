@@ -45,6 +45,13 @@ def test_a_servers_memory_is_summed_over_its_tree_or_left_unknown(tree, second, 
     assert read(GpuCollector, GpuHost(tree, Nvml(*cards)), roster=roster)[gpu.SERVER_MEMORY] == held
 
 
+def test_memory_in_use_leaves_out_the_drivers_reserve(tree):
+    nvml = Nvml(geforce())
+    nvml.nvmlMemory_v2 = 2
+    nvml.nvmlDeviceGetMemoryInfo = lambda _, version=1: SimpleNamespace(total=9, used=5 - version)
+    assert read(GpuCollector, GpuHost(tree, nvml))[gpu.MEMORY_USED] == {"0": 3}
+
+
 def test_the_codes_and_names_are_the_real_bindings():
     assert all(hasattr(pynvml, f"nvmlDeviceGet{row[2]}") for row in gpu._NUMBERS)
     assert gpu.GPU_IS_LOST == pynvml.NVML_ERROR_GPU_IS_LOST

@@ -42,7 +42,7 @@ class Nvml:
 
     def __getattr__(self, name):
         query = name.removeprefix("nvmlDeviceGet")
-        if query in ("TemperatureV", "CurrentClocksEventReasons"):
+        if query in ("TemperatureV", "CurrentClocksEventReasons", "nvmlMemory_v2"):
             raise AttributeError(name)
         return lambda *arguments: self._answer(query, *arguments)
 

@@ -1,0 +1,48 @@
+"""What hwmon costs a real llama-server that is using every core, in alternating runs."""
+
+import math
+import os
+import signal
+import statistics
+import sys
+import tempfile
+
+from tests.support.llama import LlamaServer, make_model
+from tests.support.running import Daemon
+
+RUN_SECONDS = 10  # the probe's period, so that each run bears its share of it
+
+
+def main(pairs=24):
+    cores = len(os.sched_getaffinity(0))
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        LlamaServer(make_model(scratch, 800), "-t", cores, "--metrics") as server,
+        Daemon() as daemon,
+    ):
+
+        def speed(tokens, watched):
+            daemon.process.send_signal(signal.SIGCONT if watched else signal.SIGSTOP)
+            return server.complete(tokens, cache_prompt=False)["timings"]["predicted_per_second"]
+
+        try:
+            tokens = round(RUN_SECONDS * speed(200, watched=True))
+            losses, unwatched = [], []
+            for pair in range(pairs):  # on-off, then off-on, so that drift cancels
+                speeds = {on: speed(tokens, on) for on in (pair % 2 == 0, pair % 2 != 0)}
+                losses.append(1 - speeds[True] / speeds[False])
+                unwatched.append(speeds[False])
+        finally:
+            daemon.process.send_signal(signal.SIGCONT)
+        assert daemon.values("server_decoded_tokens_total")[()]
+    student_t = 1.96 + 2.5 / (pairs - 1)  # within 1% from 10 pairs up
+    mean, margin = statistics.mean(losses), student_t * statistics.stdev(losses) / math.sqrt(pairs)
+    print(f"{cores} threads, {statistics.median(unwatched):.1f} tokens/s, {pairs} pairs of runs")
+    print(
+        f"loss with hwmon on: {mean:.2%} (95% interval {mean - margin:.2%} to {mean + margin:.2%})"
+    )
+    return mean < 0.01
+
+
+if __name__ == "__main__":
+    sys.exit(not main(*map(int, sys.argv[1:])))

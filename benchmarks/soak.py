@@ -1,0 +1,125 @@
+"""A million rounds on an injected clock, with faults and restarts. The machine is synthetic."""
+
+import gc
+import logging
+import os
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from hwmon.collectors import dimm, dimm_sensors, topology, uncore
+from hwmon.collectors.base import Collector
+from hwmon.collectors.host import Host
+from hwmon.collectors.servers import metrics as server
+from hwmon.config.settings import Retention, Settings
+from hwmon.daemon.pipeline import Pipeline
+from hwmon.monitor import Monitor
+from tests.support.bench import FakeClock
+from tests.support.trees import Tree
+
+SENSOR = "sys/class/hwmon/hwmon0/temp1_input"
+FAULT_EVERY, FAULT_ROUNDS, RESTART_EVERY = 2000, 100, 250_000
+
+
+class Workload(Collector):
+    """A decoding server and its throttle counter."""
+
+    name, metrics, fault, model = "workload", (), None, 0
+    tokens = lost = 0
+
+    def collect(self):
+        if self.fault == "raises":
+            raise RuntimeError("staged")
+        if self.fault == "resets":
+            self.tokens = self.lost = 0
+        self.tokens += 20 if self.fault == "throttles" else 50
+        self.lost += 10**9 * (self.fault == "throttles")
+        yield uncore.CRITICAL_THROTTLE.sample(self.lost, 0, 0)
+        yield server.UP.sample(int(self.fault != "server down"), "s")
+        yield server.INFO.sample(1, "s", f"model-{self.model}", "")
+        yield server.TOKENS.sample(self.tokens, "s")
+
+
+class LogVolume(logging.Handler):
+    lines = 0
+
+    def emit(self, record):
+        self.lines += 1
+
+
+def stage(fault, tree, clock, dice):
+    Workload.fault = fault
+    tree.heat(0, 0, {"hot": 77, "throttles": 79, "invalid": 255}.get(fault, 45))
+    tree.write(SENSOR, "garbage" if fault == "garbage" else 45000)
+    if fault == "vanishes":
+        (tree.root / SENSOR).unlink()
+    clock.time += 3600 * (fault == "suspend")
+    clock.stepped += dice.choice((-600, 600)) * (fault == "clock step")
+    Workload.model += fault == "new model"
+
+
+def start(tree, clock, state_dir):
+    kinds = (
+        dimm.DimmCollector,
+        dimm_sensors.DimmSensorsCollector,
+        topology.TopologyCollector,
+        Workload,
+    )
+    monitor = Monitor(Host(str(tree), clock), Settings(history=Retention(keep=86400)), kinds)
+    monitor.sampler.open()
+    return Pipeline(monitor, state_dir)
+
+
+def main(rounds=1_000_000):
+    faults = ["hot", "throttles", "invalid", "garbage", "vanishes", "raises", "resets"]
+    faults += ["server down", "suspend", "clock step", "new model"]
+    logging.basicConfig(level=logging.INFO, handlers=[volume := LogVolume()])
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # handing the GIL between cores is slow
+    clock, dice, process, rows = FakeClock(), random.Random(1), psutil.Process(), []
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
+        tree = Tree(Path(scratch, "tree")).xeon(buses=("ff",))
+        tree.chip(0, "jc42", "0-0018", temp1_input=45000)
+        pipeline = start(tree, clock, scratch)
+        print(f"{'rounds':>9} {'MiB':>6} {'descriptors':>12} {'threads':>8} {'log lines':>10}")
+        for number in range(1, rounds + 1):
+            clock.time += 2
+            if number % FAULT_EVERY in (1000, 1000 + FAULT_ROUNDS):
+                begins = number % FAULT_EVERY == 1000
+                stage(
+                    faults[number // FAULT_EVERY % len(faults)] if begins else None,
+                    tree,
+                    clock,
+                    dice,
+                )
+            status = pipeline.round().snapshot.status
+            assert status == "ok" or number % FAULT_EVERY >= 1000, pipeline.routes.snapshot.findings
+            if number % 50 == 0:
+                assert pipeline.routes.answer(
+                    dice.choice(["/metrics"] * 30 + ["/", "/api/v1/explain"]), {}
+                ).body
+            if number % (rounds // 10) == 0:
+                gc.collect()
+                time.sleep(0.2)
+                rows.append(
+                    (
+                        process.memory_info().rss / 2**20,
+                        process.num_fds(),
+                        process.num_threads(),
+                        volume.lines,
+                    )
+                )
+                volume.lines = 0
+                print("{:9} {:6.1f} {:12} {:8} {:10}".format(number, *rows[-1]), flush=True)
+            if number % RESTART_EVERY == 0:
+                pipeline.close()
+                pipeline = start(tree, clock, scratch)
+        pipeline.close()
+    return all(late <= 1.25 * early for early, late in zip(rows[2], rows[-1], strict=True))
+
+
+if __name__ == "__main__":
+    sys.exit(not main(*map(int, sys.argv[1:])))

@@ -1,0 +1,182 @@
+"""hwmon's parsers, each behind a function of bytes, for property tests and for fuzzing.
+
+Each may give a result, or the error that it is meant to give. Anything else is a bug.
+"""
+
+import contextlib
+import io
+import json
+import re
+import tempfile
+from pathlib import Path
+
+from hwmon import capture
+from hwmon.collectors import (
+    bmc,
+    cgroup,
+    dimm,
+    host,
+    inventory,
+    numa,
+    perf_stat,
+    procfs,
+    smbios,
+    topology,
+)
+from hwmon.collectors.health import Unavailable
+from hwmon.collectors.servers import exposition, launch, logs, slots, unit
+from hwmon.collectors.servers.client import Reply, objects
+from hwmon.config import schema
+from hwmon.config.settings import Settings
+from hwmon.errors import UserError
+from hwmon.history import recording
+from hwmon.history.spool import Spool
+from hwmon.outputs import page
+from hwmon.replay import replay
+from tests.support import firmware
+from tests.support.bench import read
+from tests.support.tools import REPOSITORY
+from tests.support.trees import Tree
+
+_SCRATCH = tempfile.TemporaryDirectory()
+_TREE = Tree(Path(_SCRATCH.name, "tree")).xeon(buses=("ff",))
+
+
+def _registers(data):
+    data = data.ljust(48, b"\0")
+    places = [("10.5", 0x40), ("10.5", 0x54), ("13.2", 0x80), ("13.2", 0x84), ("14.0", 0x108)]
+    places += [("14.0", 0x120), ("14.0", 0x150), ("14.0", 0x154)]
+    for index, (function, offset) in enumerate(places):
+        _TREE.poke(f"ff:{function}", offset, data[4 * index : 4 * index + 4])
+    reading = read(dimm.DimmCollector, _TREE)
+    assert "bug" not in reading.health.remedy
+    assert all(0 < celsius <= 126 for celsius in reading[dimm.TEMPERATURE].values())
+
+
+def _smbios(data):
+    for found in (smbios.parse_table(data), smbios.parse_udev(data.decode(errors="replace"))):
+        names = [sample[:2] for sample in inventory.describe(found, "E5-2696 v4", 2)]
+        assert len(names) == len(set(names))
+    assert len(smbios.parse_table(capture.scrub_smbios(data)).slots) == len(
+        smbios.parse_table(data).slots
+    )
+
+
+def _kernel_text(data):
+    text = data.decode(errors="replace")
+    parsers = (host.parse_fields, host.parse_cpuinfo, cgroup.parse_membership, procfs.parse_stat)
+    for parse in (*parsers, topology.parse_cpu_list, lambda t: host.parse_int(t, "")):
+        with contextlib.suppress(Unavailable):
+            parse(text)
+    assert len(numa.choose_pages(numa.readable_ranges(text))) <= numa.PAGES_PER_CALL + 1
+
+
+def _tool_output(data):
+    text = data.decode(errors="replace")
+    perf_stat.parse_line(text)
+    assert all(0 < celsius <= 126 for celsius in bmc.parse_temperatures(text).values())
+    unit.parse_unit("u", f"ActiveState=x\n{text}")
+
+
+def _server_reply(data):
+    logs.LogFacts().feed(data + b"\n")
+    words = data.decode(errors="replace").split()
+    launch.stated_endpoint(launch.recognise(words) or "llama", words, {})
+    exposition.parse_metrics(Reply("/metrics", 200, data), "llamacpp:", ("n_decode_total",))
+    tracker = slots.SlotTracker()
+    for time, line in enumerate(data.splitlines()):
+        before = tracker.tokens
+        tracker.update(objects(Reply("/slots", 200, line).json(list)), time)
+        assert tracker.tokens >= before
+
+
+def _recording(data):
+    with contextlib.closing(Spool()) as spool:
+        recording.read_stream(io.BytesIO(data.removeprefix(b"\x1f")), spool)
+        result = replay(spool, Settings())
+    assert "rule" not in str(result.whole.blind)
+    json.dumps([result.whole.document(), result.explanation], allow_nan=False)
+    page.report(result.worst, result.whole, result.start, [])
+
+
+def _configuration(data):
+    Path(_SCRATCH.name, "config.yaml").write_bytes(data)
+    schema.load(f"{_SCRATCH.name}/config.yaml")
+
+
+def _series(*rows):
+    return "".join(
+        f"hwmon_{head} {start + rise * n} {20 * n}\n"
+        for head, start, rise in rows
+        for n in range(6)
+    ).encode()
+
+
+_SLOT = '[{"id_task":%d,"is_processing":true,"n_ctx":9,"next_token":[{"n_decoded":%d}]}]\n'
+# name: (function, valid inputs to start from)
+PARSERS = {
+    "registers": (
+        _registers,
+        [bytes.fromhex("00000000 08000000 74501c00 00000f00 15020738 545d6400 21000007 55000005")],
+    ),
+    "smbios": (
+        _smbios,
+        [
+            firmware.system("Dell")
+            + firmware.processor("E5")
+            + firmware.memory_device("A1", "P0_Node0_Channel0_Dimm0") * 2,
+            b"E:MEMORY_DEVICE_0_SIZE=34359738368\nE:MEMORY_DEVICE_0_LOCATOR=PROC 1 DIMM 1\n",
+        ],
+    ),
+    "kernel text": (
+        _kernel_text,
+        [
+            b"7 (a) b) R " + b"12 " * 40,
+            b"VmRSS:\t12 kB\nmodel : 79\n",
+            b"0-9,20-29",
+            b"0::/a\n1:cpu:/b",
+            b"7f00000-7f80000 rw-p",
+        ],
+    ),
+    "tool output": (
+        _tool_output,
+        [b" 0.5;CPU0;13;;e4;15;100.00;;", b"DIMMA1 Temp,39,degrees C,ok", b"MainPID=4\nResult=x"],
+    ),
+    "server reply": (
+        _server_reply,
+        [
+            (_SLOT % (1, 5) + _SLOT % (1, 9) + _SLOT % (2, 9)).encode(),
+            b'llamacpp:n_decode_total{a="b"} 1.2e+06\n',
+            b"moe-cache: steps=512 hits=900 misses=100\ndraft acceptance = 0.1 ( 6 accepted / 9 generated)",
+            b"llama-server --host ::1 --port 80",
+        ],
+    ),
+    "recording": (
+        _recording,
+        [
+            _series(
+                ('dimm_temperature_celsius{dimm="a"}', 68, 2),
+                ("imc_critical_throttle_cycles_total", 0, 10**9),
+            ),
+            _series(
+                ("server_decoded_tokens_total", 0, 90),
+                ("server_busy_slots", 1, 0),
+                ("server_context_tokens", 9, 90),
+            ),
+            _series(
+                ("process_major_faults_total", 0, 9000),
+                ("process_storage_read_bytes_total", 0, 10**7),
+            ),
+        ],
+    ),
+    "configuration": (
+        _configuration,
+        [re.sub(rb"(?m)^#( [^ ].*)?", b"", (REPOSITORY / "systemd/config.yaml").read_bytes())],
+    ),
+}
+
+
+def survives(name, data):
+    with contextlib.suppress(Unavailable, UserError):
+        PARSERS[name][0](data)
+    return True
