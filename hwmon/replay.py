@@ -43,6 +43,7 @@ def replay(
     health: dict[str, Health] = {}
     start: float | None = None
     sighted, broken = False, None
+    rounds = blind_rounds = 0
     worst: tuple[tuple[float, ...], Snapshot, dict[str, Any]] | None = None
 
     def capture(derived: list[Sample]) -> tuple[Snapshot, dict[str, Any]]:
@@ -59,7 +60,6 @@ def replay(
         for time, sample in moment.samples:
             if sample.metric not in _IGNORED:
                 engine.history.add(time, (sample,))
-                sighted = sighted or sample.metric in SIGHT
             elif sample.metric is series.KNOWLEDGE and start is None:
                 engine.learned = parse_knowledge(sample.labels[0])
             elif (
@@ -74,6 +74,8 @@ def replay(
         start = moment.time if start is None else start
         judgement = engine.judge(moment.time)
         ended += judgement.ended
+        sighted = any(engine.history.all(metric) for metric in SIGHT)
+        rounds, blind_rounds = rounds + 1, blind_rounds + (not sighted)
         broken = broken or judgement.broken
         badness = _badness(list(engine.open.values()))
         if badness > (worst[0] if worst else _badness([])):
@@ -84,8 +86,11 @@ def replay(
         raise UserError("there is no sample of any hwmon_ series in it")
     last, explanation = capture(judgement.derived)
     findings = sorted([*ended, *engine.worst.values()], key=lambda f: (f.since, -f.rank, f.subject))
-    blind = (
-        Health("failed", f"the rule {broken} failed on this recording") if broken else last.blind
-    )
+    blind = why_blind(health) if blind_rounds > rounds / 2 else None
+    if blind and blind_rounds < rounds:
+        reason = f"the DIMMs are out of sight for {blind_rounds / rounds:.0%} of the recording"
+        blind = blind._replace(reason=reason)
+    if broken:
+        blind = Health("failed", f"the rule {broken} failed on this recording")
     whole = last._replace(status=status_of(findings, bool(blind)), findings=findings, blind=blind)
     return Replay(start, whole, *(worst[1:] if worst else (last, explanation)))

@@ -87,7 +87,7 @@ class Period(NamedTuple):
 
     def _fill(self, spool: "Spool") -> str:
         """Returns what to call the source."""
-        if self.file:
+        if self.file is not None:
             from hwmon.history.recording import read_recording
 
             read_recording(self.file, spool)

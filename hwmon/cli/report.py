@@ -1,3 +1,4 @@
+import os
 import sys
 
 import click
@@ -21,6 +22,8 @@ def report(output: str | None, period: Period) -> int:
     from hwmon.outputs.timeline import Timeline
     from hwmon.rules.engine import Engine, Judgement
 
+    if output and period.file and os.path.realpath(output) == os.path.realpath(period.file):
+        raise click.UsageError("The report would overwrite the recording.")
     timeline = Timeline(keep_seconds=float("inf"))
 
     def chart(engine: Engine, judgement: Judgement) -> None:

@@ -13,7 +13,8 @@ def _speed_line(document: Document) -> str:
     if slowdown := document["slowdown"]:
         return f"{name} is slow: {safe(slowdown['summary'])}."
     if speed is None:
-        return f"{name} is not decoding. Run this in the middle of a long request."
+        later = not document["likeliest"] and "origin" not in document
+        return f"{name} is not decoding." + " Run this in the middle of a long request." * later
     if baseline is None:
         return f"{name}: {units.speed(speed)} tokens/s. No baseline yet: hwmon run learns one."
     return (

@@ -12,7 +12,7 @@ MATURE_SECONDS = 10.0
 HORIZON_SECONDS = 1800.0  # of decoding; older speeds fade
 MAX_MODELS = 32
 SHALLOW = 256  # depths below this are all alike
-FAR = 2.5  # times deeper than anything learned, where the trend so far says nothing
+FAR = 2.5  # times deeper than anything learned, where the trend so far says little
 
 
 class Cell(NamedTuple):
@@ -75,11 +75,12 @@ def _depth_allowance(cells: list[Cell], like: Cell, depth: float) -> float:
     """How much longer a token may take at an unseen depth. Time is at worst linear in depth."""
     ratio = max(depth / like.depth, 1)
     shallower = [c for c in cells if c.busy == like.busy and c.depth < like.depth / 1.2]
-    if ratio >= FAR or not shallower:
+    if not shallower:
         return ratio
     before = max(shallower, key=lambda cell: cell.depth)
     elasticity = math.log(before.speed / like.speed) / math.log(like.depth / before.depth)
-    return float(ratio ** min(0.25 + 1.5 * max(elasticity, 0), 1))
+    least = 0.5 if ratio >= FAR else 0.25
+    return float(ratio ** min(least + 1.5 * max(elasticity, 0), 1))
 
 
 def remember(context: Context, server: str, pace: Pace) -> None:

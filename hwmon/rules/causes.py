@@ -3,7 +3,7 @@
 from hwmon.collectors import uncore
 from hwmon.collectors.servers import metrics
 from hwmon.findings import Finding
-from hwmon.rules.baseline import SHALLOW, Baseline, baseline_for, last_healthy
+from hwmon.rules.baseline import SHALLOW, Baseline, Cell, baseline_for, last_healthy
 from hwmon.rules.context import Context
 from hwmon.rules.dimms import all_dimms
 from hwmon.rules.pace import Pace
@@ -77,27 +77,43 @@ def faults_slowing(context: Context, server: str) -> list[Finding]:
 
 def workload_cause(
     context: Context, server: str, pace: Pace, baseline: Baseline, unexplained: bool
-) -> str | None:
-    """The change in the work that accounts for the pace.
+) -> tuple[str, Cell] | None:
+    """The change in the work that accounts for the pace, and the conditions it is a change from.
 
-    `unexplained` says that depth and concurrency do not. The answer is "none" where the pace is
-    normal for its conditions and those have not changed, and None where nothing accounts for it.
+    `unexplained` says that depth and concurrency do not account for it.
     """
     like, usual = baseline.like, baseline.usual
-    if pace.tokens_per_step and like.tokens_per_step:
-        yield_ratio = pace.tokens_per_step / like.tokens_per_step
-        if yield_ratio < 0.85 and pace.speed / yield_ratio >= 0.75 * baseline.expected:
-            return "draft_acceptance"
+    if (
+        share := _yield_share(pace, like)
+    ) < 0.85 and pace.speed / share >= 0.75 * baseline.expected:
+        return "draft_acceptance", like
+    # Acceptance that falls slowly is learned along the way, and shows only against the start.
+    if _yield_share(pace, usual) < 0.85 and steps_hold(pace, usual):
+        return "draft_acceptance", usual
     hits = context.history.value(metrics.CACHE_HITS, server)
     if hits is not None and like.cache_hits is not None and pace.speed < 0.87 * like.speed:
         missing, usually_missing = 1 - hits, 1 - like.cache_hits
         if missing >= 1.25 * usually_missing and missing - usually_missing >= 0.02:
-            return "cache_misses"
+            return "cache_misses", like
     if unexplained:
-        return "context_depth" if _hidden_depth_fits(context, server, pace) else None
+        return ("context_depth", usual) if _hidden_depth_fits(context, server, pace) else None
     if pace.busy > usual.busy:
-        return "concurrency"
-    return "context_depth" if max(pace.depth or 0, SHALLOW) >= 1.5 * usual.depth else "none"
+        return "concurrency", usual
+    deep = max(pace.depth or 0, SHALLOW) >= 1.5 * usual.depth
+    return ("context_depth", usual) if deep else None
+
+
+def _yield_share(pace: Pace, cell: Cell) -> float:
+    return (
+        pace.tokens_per_step / cell.tokens_per_step
+        if pace.tokens_per_step and cell.tokens_per_step
+        else 1
+    )
+
+
+def steps_hold(pace: Pace, cell: Cell) -> bool:
+    """Whether forward passes are as quick as ever, which clears the machine."""
+    return pace.speed / _yield_share(pace, cell) >= 0.87 * cell.speed
 
 
 def _hidden_depth_fits(context: Context, server: str, pace: Pace) -> bool:

@@ -6,14 +6,15 @@ from hwmon import series, units
 from hwmon.collectors.sample import Sample
 from hwmon.collectors.servers import metrics
 from hwmon.findings import INFO, WARNING, Finding
-from hwmon.rules.baseline import Baseline, baseline_for, remember
-from hwmon.rules.causes import WORKLOAD, faults_slowing, workload_cause
+from hwmon.rules.baseline import Baseline, Cell, baseline_for, remember
+from hwmon.rules.causes import WORKLOAD, faults_slowing, steps_hold, workload_cause
 from hwmon.rules.context import Context
 from hwmon.rules.pace import Pace, measure_pace
 from hwmon.rules.suspects import survey
 
 SLOW, RECOVERED, HEALTHY = 0.78, 0.87, 0.9  # of the baseline
 UNKNOWN_SECONDS = 24.0  # an alarm with no cause needs more evidence than one with a cause
+PAUSE_SECONDS = 180.0
 LINGER_SECONDS = 60.0  # the pace trails its cause
 UNKNOWN_REMEDY = (
     "Run hwmon explain to see what was ruled out and what could not be checked. "
@@ -36,18 +37,20 @@ def decode_slow(context: Context) -> Iterator[Finding | Sample]:
         if pace and baseline:
             yield series.DECODE_BASELINE.sample(round(baseline.like.speed, 2), server)
             finding = _judge(context, server, pace, baseline, old)
-        elif old and _between_requests(context, server):
+        elif old and _between_requests(context, server, old):
             finding = old
         if finding:
             yield finding
             yield series.SLOW_CAUSE.sample(1, server, finding.cause)
 
 
-def _between_requests(context: Context, server: str) -> bool:
+def _between_requests(context: Context, server: str, old: Finding) -> bool:
     """A pause, or the first seconds of the next request, does not end an incident."""
     tokens = context.history.get(metrics.TOKENS, server)
-    recent = measure_pace(context, server, seconds=0, least=1) is not None
-    return bool(tokens and tokens.rise(20) and recent)
+    stands = old.cause == "unknown" or any(finding.id == old.cause for finding in context.found)
+    if tokens is None or not tokens.rise(PAUSE_SECONDS if stands else 20):
+        return False
+    return stands or measure_pace(context, server, seconds=0, least=1) is not None
 
 
 def _is_below(pace: Pace, reference: float, was_slow: bool) -> bool:
@@ -60,36 +63,45 @@ def _judge(
     context: Context, server: str, pace: Pace, baseline: Baseline, old: Finding | None
 ) -> Finding | None:
     was_fault = old is not None and old.severity == WARNING
-    unexplained = _is_below(pace, baseline.expected, was_fault)
-    # At a depth not seen before, the allowance is generous; an open fault is the better account.
     below_like = _is_below(pace, baseline.like.speed, old is not None)
     if not (below_like or _is_below(pace, baseline.usual.speed, old is not None)):
         return None
-    cause = workload_cause(context, server, pace, baseline, unexplained)
-    faults = faults_slowing(context, server)
-    if faults and not below_like:  # the pace trails a fault; meanwhile the work is not to blame
-        return None if was_fault else old
-    if faults and not (cause == "draft_acceptance" and _steps_hold(pace, baseline)):
-        fault = next((f for f in faults if old and f.id == old.cause), faults[0])
-        return _finding(server, pace, baseline, fault.id, (f"{fault.id}: {fault.summary}",), fault)
+    unexplained = _is_below(pace, baseline.expected, was_fault)
+    if old and old.cause == "unknown" and below_like:  # a request growing deeper is no cure
+        unexplained |= not _began_deeper(context, server)
+    work = workload_cause(context, server, pace, baseline, unexplained)
+    # At a depth not seen before, the allowance is generous; an open fault is the better account.
+    # Heat alone is a guess at throttling that cannot be seen, and yields to a known change.
+    faults = [f for f in faults_slowing(context, server) if not (work and f.id == "dimm_heating")]
+    if faults:
+        if not below_like:  # the pace trails a fault; meanwhile the work is not to blame
+            return None if was_fault else old
+        if not (work and work[0] == "draft_acceptance" and steps_hold(pace, work[1])):
+            fault = next((f for f in faults if old and f.id == old.cause), faults[0])
+            return _finding(
+                server, pace, baseline, fault.id, (f"{fault.id}: {fault.summary}",), fault
+            )
     if old and was_fault and below_like and _cause_lingers(context, old):
         return old
-    if cause:
-        return (
-            _workload_finding(context, server, pace, baseline, cause) if cause != "none" else None
-        )
+    if work:
+        # Part of the way down a fall that depth will turn out not to explain?
+        falling = not unexplained and pace.speed < HEALTHY * baseline.expected
+        undecided = work[0] == "context_depth" and falling and not old
+        return None if undecided else _workload_finding(context, server, pace, *work)
+    if not unexplained:
+        return None
     longer = measure_pace(context, server, UNKNOWN_SECONDS, least=4)
     if not was_fault and not (longer and _is_below(longer, baseline.expected, False)):
         return old
     _, unseen = survey(context, server)
-    evidence = ("Could not check: " + (", ".join(item.title for item in unseen) or "nothing"),)
+    evidence = ("Could not check: " + (", ".join(item.title for item, _ in unseen) or "nothing"),)
     return _finding(server, pace, baseline, "unknown", evidence, None)
 
 
-def _steps_hold(pace: Pace, baseline: Baseline) -> bool:
-    assert pace.tokens_per_step and baseline.like.tokens_per_step
-    usual_steps = baseline.like.speed / baseline.like.tokens_per_step
-    return pace.speed / pace.tokens_per_step >= RECOVERED * usual_steps
+def _began_deeper(context: Context, server: str) -> bool:
+    """Whether the depth has lately leapt, as it does for a new request with a longer prompt."""
+    depth = context.history.get(metrics.CONTEXT, server)
+    return depth is not None and depth.last >= 1.5 * min(depth.recent(90))
 
 
 def _cause_lingers(context: Context, old: Finding) -> bool:
@@ -139,9 +151,8 @@ def _finding(
 
 
 def _workload_finding(
-    context: Context, server: str, pace: Pace, baseline: Baseline, cause: str
+    context: Context, server: str, pace: Pace, cause: str, usual: Cell
 ) -> Finding:
-    usual = baseline.usual if cause in ("context_depth", "concurrency") else baseline.like
     phrase, remedy = WORKLOAD[cause]
     evidence = [
         f"Now {_conditions(pace.depth, pace.busy)}; "

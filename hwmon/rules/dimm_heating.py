@@ -13,6 +13,7 @@ from hwmon.rules.forecast import Forecast, binned, current_climb, forecast, with
 
 WINDOW_SECONDS = 300.0
 SHORT_WINDOW_SECONDS = 120.0  # for a climb that steepens part of the way up, as when a fan stops
+LEAST_WARNING_SECONDS = 30.0
 FORECAST_HEADROOM = 25.0
 EXPORTED_SECONDS = 1800.0
 AIRFLOW = "Point a fan at that bank of DIMMs. A restart helps only while the DIMMs cool."
@@ -27,8 +28,9 @@ def dimm_heating(context: Context) -> Iterator[Finding | Sample]:
         if headroom <= 0 or (outlook and outlook.likely <= EXPORTED_SECONDS):
             seconds = outlook.likely if outlook and headroom > 0 else 0
             yield Sample(series.THROTTLE_ETA, module.labels, round(seconds))
-        if context.is_open("dimm_heating", module.name):
-            alarming = headroom < NEAR_CELSIUS + 2 or _still_climbing(module)
+        if old := context.open.get(("dimm_heating", module.name)):
+            young = context.now - old.since < LEAST_WARNING_SECONDS and headroom <= 15
+            alarming = young or headroom < NEAR_CELSIUS + 2 or _still_climbing(module)
         else:
             alarming = _is_near(context, module) or _is_imminent(headroom, outlook)
         if alarming:

@@ -130,7 +130,7 @@ def _finding(context: Context, subject: str, now: list[Throttling]) -> Finding:
     summary = f"{units.percent(worst.share)} of memory cycles lost to throttling"
     if worst.place != subject or len(now) > 1:
         others = f" and {units.count_of(len(now) - 1, 'more channel')}" if len(now) > 1 else ""
-        summary += f" on {worst.place}{others}"
+        summary += f", now on {worst.place}{others}"
     evidence = [
         f"{each.place}: {units.percent(each.share)} of cycles "
         + ("in critical thermal throttling" if each.critical else "throttled for heat or power")

@@ -10,7 +10,7 @@ from hwmon.history.recent import Series
 from hwmon.rules.context import Context
 
 ASSUMED_CELSIUS = 78.0  # where one real board was seen to throttle
-CLEAN_MARGIN = 5.0  # how far above a temperature proved harmless the point is put
+CLEAN_MARGIN = 7.0  # how far above a temperature proved harmless the point is put
 NEAR_CELSIUS = 3.0
 TOPIC = "throttle_point"
 
@@ -57,10 +57,10 @@ def _throttle_point(context: Context, labels: Labels) -> tuple[float, str]:
     shown = context.learned.get(TOPIC, {})
     if "onset" in shown:
         return shown["onset"], "learned"
-    if "clean" in shown:
-        beyond = shown["clean"] + CLEAN_MARGIN
+    assumed = min(firmware, ASSUMED_CELSIUS)
+    if "clean" in shown and (beyond := shown["clean"] + CLEAN_MARGIN) > assumed:
         return min(beyond, firmware) if firmware > shown["clean"] else beyond, "learned"
-    return min(firmware, ASSUMED_CELSIUS), "assumed"
+    return assumed, "assumed"
 
 
 def describe_point(context: Context, module: Dimm) -> str:

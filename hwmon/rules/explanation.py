@@ -49,13 +49,13 @@ def explain(
         "likeliest": cause and cause.document(),
         "suspects": [finding.document() for finding in suspects],
         "ruled_out": [{"suspect": s.title, "figure": figure} for s, figure in cleared],
-        "unchecked": [_unchecked(suspect, health) for suspect in unseen],
+        "unchecked": [_unchecked(suspect, figure, health) for suspect, figure in unseen],
     }
 
 
-def _unchecked(suspect: Suspect, health: Mapping[str, Health]) -> dict[str, str]:
+def _unchecked(suspect: Suspect, figure: str, health: Mapping[str, Health]) -> dict[str, str]:
     source = health.get(suspect.collector)
-    if source and source.reason:
+    if source and source.reason and not figure:
         return {"suspect": suspect.title, "reason": source.reason, "remedy": source.remedy}
     reason = "no figure for it has been read" if source else "the recording has no series for it"
-    return {"suspect": suspect.title, "reason": reason, "remedy": ""}
+    return {"suspect": suspect.title, "reason": figure or reason, "remedy": ""}

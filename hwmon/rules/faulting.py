@@ -34,8 +34,10 @@ def _is_filling(context: Context, server: str) -> bool:
     evicted = history.rate(cgroup.REFAULTS, WINDOW_SECONDS, server) or 0
     faults = history.rate(process.MAJOR_FAULTS, WINDOW_SECONDS, server) or 0
     losing = evicted > faults / 2 or history.value(process.SWAPPED, server)
-    is_server = history.get(metrics.TOKENS, server) and history.value(metrics.UP, server) != 0
-    return not is_server and not losing
+    tokens = history.get(metrics.TOKENS, server)
+    # Where its size is not known, a server that has yet to be given any work is still loading.
+    has_served = tokens and (resident or tokens.last or history.value(metrics.BUSY, server))
+    return not (has_served and history.value(metrics.UP, server) != 0) and not losing
 
 
 def slow_load(context: Context) -> Iterator[Finding]:

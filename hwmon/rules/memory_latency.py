@@ -41,6 +41,12 @@ def usual_latency(context: Context, pair: str, load: str) -> float | None:
     return float(mean) if count >= MATURE_READINGS and mean > 0 else None
 
 
+def times_baseline(context: Context) -> float | None:
+    """For the pair of nodes that is furthest above its own."""
+    pairs = ((series, usual_latency(context, pair, load)) for pair, load, series in _pairs(context))
+    return max((series.last / usual for series, usual in pairs if usual), default=None)
+
+
 def memory_latency(context: Context) -> Iterator[Finding]:
     for pair, load, series in _pairs(context):
         usual = usual_latency(context, pair, load)

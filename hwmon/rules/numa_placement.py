@@ -36,9 +36,14 @@ def _shares(amounts: dict[str, float]) -> dict[str, float]:
 def placement(context: Context, server: str, age: int = 0) -> Placement | None:
     """As of `age` readings ago, over the nodes that have CPUs."""
     allowed = _by_node(context, numa.NODE_ALLOWED, server, age)
-    placed = {
-        n: b for n, b in _by_node(context, numa.NODE_BYTES, server, age).items() if n in allowed
-    }
+    held = _by_node(context, numa.NODE_BYTES, server, age)
+    if not allowed:
+        # A recording may have only the bytes. Memory on several nodes shows that the process is
+        # not bound, so its threads are taken to be spread over those nodes.
+        used = {node: held[node] for node, share in _shares(held).items() if share >= 0.01}
+        spread = _shares(dict.fromkeys(used, 1))
+        return Placement(_shares(used), spread, sum(used.values()), running=True) if used else None
+    placed = {node: size for node, size in held.items() if node in allowed}
     busy = _shares(_by_node(context, numa.NODE_THREADS, server, age))
     if not _shares(placed):
         return None
@@ -84,7 +89,7 @@ def _finding(context: Context, server: str, place: Placement) -> Finding:
     used = [node for node, share in place.threads.items() if share > 0]
     held = f"{units.percent(place.memory[fullest])} of its memory is on node {fullest}"
     if fullest in used:
-        summary = f"lopsided: {held}, but its threads run on nodes {', '.join(used)}"
+        summary = f"lopsided: {held}, but its threads may run on nodes {', '.join(used)}"
     else:
         summary = f"remote: {held}, but its threads run on node {', '.join(used)}"
     evidence = [f"{units.size(place.total_bytes)} resident: {place.describe()}"]

@@ -104,7 +104,8 @@ def _stretches(context: Context, server: str) -> Iterator[Stretch]:
             around = tokens.values[max(index - 2, 0) : index + 2]
             unbroken = len(around) == 4 and all(a < b for a, b in pairwise(around))
             deepened = _rise(depth, start, end) or 0
-            same_request = 0 <= deepened <= 2 * made + 64 or slots > 1
+            lately = max(_rise(depth, tokens.times[max(index - 2, 0)], start) or 0, made)
+            same_request = 0 <= deepened <= 2 * lately + 64 or slots > 1
             if not unbroken or not same_request or _rise(prompt, start, end):
                 continue
             seconds = end - start

@@ -23,8 +23,8 @@ def is_loading(context: Context, server: str) -> bool:
     if (loading := history.value(metrics.LOADING, server)) is not None:
         return bool(loading)
     # A recording may lack that series: not up, yet reading from storage, comes to the same.
-    reads = history.get(process.STORAGE_READ, server)
-    reading = reads is not None and (reads.rise(30) > 0 or len(reads.times) < 2)
+    signs = (history.get(metric, server) for metric in (process.STORAGE_READ, process.MAJOR_FAULTS))
+    reading = any(sign and (sign.rise(30) > 0 or len(sign.times) < 2) for sign in signs)
     return history.value(metrics.UP, server) == 0 and reading
 
 

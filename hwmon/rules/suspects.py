@@ -9,6 +9,7 @@ from hwmon.collectors.servers import metrics
 from hwmon.rules.context import Context
 from hwmon.rules.dimm_throttling import worst_share
 from hwmon.rules.dimms import all_dimms
+from hwmon.rules.memory_latency import times_baseline
 from hwmon.rules.numa_placement import placement
 from hwmon.rules.pace import measure_pace
 from hwmon.rules.scheduling import quota_share, waiting_share
@@ -21,6 +22,10 @@ class Suspect(NamedTuple):
     ids: tuple[str, ...]  # the findings, or causes, that would convict it
     collector: str
     figure: Callable[[Context, str], str | None]  # None where it cannot be seen
+
+
+class Inconclusive(str):
+    """A figure that neither convicts nor clears."""
 
 
 def _listed(values: Iterable[float], form: str) -> str | None:
@@ -38,11 +43,15 @@ def _dimm_heat(context: Context, _: str) -> str | None:
 
 
 def _latency(context: Context, _: str) -> str | None:
-    figure = _listed(
-        (s * 1e9 for s in context.history.values(latency.LATENCY).values()), "{:.0f} ns"
-    )
-    rates = [t.rate(WINDOW_SECONDS) or 0 for t in context.history.all(uncore.TRANSFERRED).values()]
-    return f"{figure}, at {sum(rates) / 1e9:.1f} GB/s" if figure and rates else figure
+    readings = context.history.values(latency.LATENCY).values()
+    if (figure := _listed((seconds * 1e9 for seconds in readings), "{:.0f} ns")) is None:
+        return None
+    if traffic := context.history.all(uncore.TRANSFERRED).values():
+        figure += f", at {sum(t.rate(WINDOW_SECONDS) or 0 for t in traffic) / 1e9:.1f} GB/s"
+    if (ratio := times_baseline(context)) is None:
+        return Inconclusive(f"{figure}, with no baseline under load to compare")
+    figure += f": {ratio:.1f} times its baseline"
+    return figure if ratio < 1.5 else Inconclusive(f"{figure}, which other traffic can also cause")
 
 
 def _placement(context: Context, server: str) -> str | None:
@@ -122,7 +131,7 @@ def _concurrency(context: Context, server: str) -> str | None:
 SUSPECTS = (
     Suspect("DIMM throttling", ("dimm_throttling",), "uncore", _throttling),
     Suspect("DIMM heat", ("dimm_heating",), "dimm", _dimm_heat),
-    Suspect("memory latency", ("memory_latency", "dimm_throttling"), "latency", _latency),
+    Suspect("memory latency", ("memory_latency",), "latency", _latency),
     Suspect("NUMA placement", ("numa_placement",), "numa", _placement),
     Suspect("CPU contention", ("cpu_contention", "cpu_quota"), "process", _contention),
     Suspect("CPU quota", ("cpu_quota",), "cgroup", _quota),
@@ -137,15 +146,17 @@ SUSPECTS = (
 )
 
 
-def survey(context: Context, server: str) -> tuple[list[tuple[Suspect, str]], list[Suspect]]:
-    """The suspects that are ruled out, each with its figure, and those that cannot be seen."""
+Figures = list[tuple[Suspect, str]]
+
+
+def survey(context: Context, server: str) -> tuple[Figures, Figures]:
+    """The suspects that are ruled out, and those that cannot be, each with any figure there is."""
     raised = {name for finding in context.found for name in (finding.id, finding.cause)}
-    cleared, unseen = [], []
+    cleared: Figures = []
+    unseen: Figures = []
     for suspect in SUSPECTS:
-        if not raised.isdisjoint(suspect.ids):
-            continue
-        if (figure := suspect.figure(context, server)) is None:
-            unseen.append(suspect)
-        else:
-            cleared.append((suspect, figure))
+        if raised.isdisjoint(suspect.ids):
+            figure = suspect.figure(context, server)
+            decided = figure and not isinstance(figure, Inconclusive)
+            (cleared if decided else unseen).append((suspect, figure or ""))
     return cleared, unseen

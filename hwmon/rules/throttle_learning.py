@@ -4,10 +4,11 @@ from hwmon.collectors import uncore
 from hwmon.collectors.servers import metrics as server
 from hwmon.rules.context import Context
 from hwmon.rules.dimm_throttling import COOL_CELSIUS, hottest_near, throttled
-from hwmon.rules.dimms import NEAR_CELSIUS, TOPIC, Dimm, all_dimms, median
+from hwmon.rules.dimms import ASSUMED_CELSIUS, NEAR_CELSIUS, TOPIC, Dimm, all_dimms, median
 
 CALM_SECONDS = 20.0  # at rest before it moved, or the start was not seen
 CLEAN_SECONDS = 300.0
+DOUBTFUL_ONSET = 68.0  # healthy DIMMs settle this high
 LOADED_BYTES_PER_SECOND = 5e8  # on one channel
 
 
@@ -19,9 +20,8 @@ def learn_throttle_point(context: Context) -> None:
         return
     for module in context.once(all_dimms):
         if (clean := _proved_harmless(context, module)) is not None:
-            context.learned[TOPIC] = {
-                "clean": max(clean, context.learned.get(TOPIC, {}).get("clean", 0))
-            }
+            earlier = context.learned.get(TOPIC, {}).get("clean", 0)
+            context.learned[TOPIC] = {"clean": max(clean, earlier)}
 
 
 def _learn_onset(context: Context) -> None:
@@ -48,11 +48,16 @@ def _proved_harmless(context: Context, module: Dimm) -> float | None:
         return None
     readings = module.readings.recent(CLEAN_SECONDS)
     held = sorted(readings)[len(readings) // 10]
-    # A point that was only put above an earlier harmless level yields to any steady level near it.
-    steady = median(readings[-5:]) - median(readings[:5]) < 1
-    guessed = "clean" in context.learned.get(TOPIC, {})
-    proved = held > module.point or (guessed and steady)
-    return median(readings) if proved and _is_loaded(context, module) else None
+    level = median(module.readings.recent(30, 5))
+    # Two kinds of point yield to a steady level near them: one that was only put above an earlier
+    # harmless level, and an onset so low that something other than heat may have caused it.
+    shown = context.learned.get(TOPIC, {})
+    doubted = "clean" in shown or shown.get("onset", ASSUMED_CELSIUS) <= min(
+        level + 1, DOUBTFUL_ONSET
+    )
+    steady = abs(level - median(readings[:5])) <= 1
+    proved = held > module.point or (doubted and steady)
+    return level if proved and _is_loaded(context, module) else None
 
 
 def _is_loaded(context: Context, module: Dimm) -> bool:
@@ -60,4 +65,6 @@ def _is_loaded(context: Context, module: Dimm) -> bool:
     if traffic := history.get(uncore.TRANSFERRED, module.socket, module.channel):
         rates = [traffic.rate(seconds) or 0 for seconds in (30, CLEAN_SECONDS)]
         return min(rates) >= LOADED_BYTES_PER_SECOND
-    return any(median(busy.recent(CLEAN_SECONDS)) for busy in history.all(server.BUSY).values())
+    slots = history.all(server.BUSY).values()
+    # With nothing to tell the load by, the heat itself is the evidence of one.
+    return not slots or any(median(busy.recent(CLEAN_SECONDS)) for busy in slots)

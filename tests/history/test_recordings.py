@@ -53,7 +53,7 @@ def under_a_memory_cap():
     ("make", "complaint"),
     [
         (bytes, "no sample"),
-        (lambda: f"{SERIES} 50\n".encode(), "line 1 .* time stamp"),
+        (f"{SERIES} 50\n".encode, "line 1 .* time stamp"),
         (lambda: b"\x89PNG\x1b[2J\n\0\0", "line 1 is not"),
         (lambda: b"\x1f\x8b\x09" + bytes(50), "gzip data is damaged"),
         (lambda: gzip.compress(bytes(20 << 20)) * 200, "compressed more than|longer than"),
@@ -78,6 +78,18 @@ def test_a_bad_recording_is_refused_with_its_cause(tmp_path, make, complaint):
 
 def test_a_recording_that_never_saw_the_dimms_is_unknown(tmp_path):
     assert replay(tmp_path, b'hwmon_server_up{server="s"} 1 1798000000\n# EOF\n').returncode == 3
+
+
+def test_a_recording_that_loses_sight_of_the_dimms_is_unknown(tmp_path):
+    server = "".join(f"hwmon_server_up 1 {START + 10 * n}\n" for n in range(100))
+    result = replay(tmp_path, f"{SERIES} 50 {START}\n{server}# EOF\n".encode())
+    assert result.returncode == 3 and "out of sight for 90%" in result.stdout
+
+
+def test_a_report_never_overwrites_its_recording(tmp_path):
+    (tmp_path / "r.om").write_text(CLEAN)
+    assert hwmon("report", tmp_path / "r.om", "-o", tmp_path / "r.om").returncode == 3
+    assert (tmp_path / "r.om").read_text() == CLEAN
 
 
 def test_replaying_an_export_gives_the_findings_that_were_raised_live(tmp_path):

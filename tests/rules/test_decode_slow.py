@@ -6,8 +6,9 @@ import random
 import pytest
 
 from hwmon import series
-from hwmon.collectors import cgroup, latency, process, uncore
+from hwmon.collectors import cgroup, dimm, latency, process, uncore
 from hwmon.collectors.servers import metrics as server
+from hwmon.rules.explanation import explain
 from tests.support.bench import Scene
 from tests.support.running import hwmon_json
 from tests.support.tools import require_shared
@@ -50,14 +51,37 @@ def test_an_unexplained_fall_is_unknown_and_never_becomes_the_baseline(scene):
     assert scene.value(series.DECODE_BASELINE) == pytest.approx(30, rel=0.02)
 
 
-def test_a_sudden_fall_in_a_first_long_request_is_not_put_down_to_depth():
+@pytest.mark.parametrize(("healthy", "slow"), [(100, 11), (500, 11), (500, 13.5)])
+def test_a_sudden_fall_in_a_first_long_request_is_not_put_down_to_depth(healthy, slow):
     scene = Scene(5)
 
     def depth():
         return 4000 + scene._totals.get((server.TOKENS, ("llama",)), 0)
 
-    scene.decoding(17, depth).run(500).decoding(9, depth).run(1500)
-    assert slowdowns(scene) == [("warning", "unknown")]
+    scene.decoding(20, depth).run(healthy).decoding(slow, depth).run(1500)
+    assert slowdowns(scene) == [("warning", "unknown")] and scene.open
+
+
+def test_acceptance_that_falls_slowly_is_not_put_down_to_depth():
+    scene = Scene(5)
+    for n in range(240):
+        per_step = min(max(2.5 - (n - 60) / 80, 1.2), 2.5)
+        scene.decoding(20 * per_step, 4000 + 150 * n, per_step=per_step).run(5)
+    assert slowdowns(scene) == [("info", "draft_acceptance")]
+
+
+def test_depth_that_grows_faster_than_tokens_is_still_measured():
+    scene = Scene(5)
+    for n in range(240):
+        scene.decoding(33 - n / 16, 2000 + 550 * n).run(5)
+    assert slowdowns(scene) == [("info", "context_depth")]
+
+
+def test_one_slowdown_over_many_requests_is_one_incident_that_ends_with_the_work():
+    scene = Scene().decoding(30).run(120)
+    for _ in range(5):
+        scene.decoding(15).run(60).decoding(0, depth=0, busy=0).run(40)
+    assert (slowdowns(scene), scene.run(200).open) == ([("warning", "unknown")], {})
 
 
 def test_a_fault_is_the_cause_until_decode_recovers(scene):
@@ -80,6 +104,12 @@ def test_a_fault_that_decode_has_long_outrun_is_not_the_cause():
     assert slowdowns(scene.decoding(15).run(60)) == [("warning", "unknown")]
 
 
+def test_heat_with_no_counter_is_blamed_only_when_the_work_is_not():
+    for depth, cause in ((131_000, "context_depth"), (4000, "dimm_heating")):
+        scene = Scene().decoding(30).run(120).set(dimm.TEMPERATURE, 78, "a", "", "", "", "jc42")
+        assert scene.run(20).decoding(17, depth).run(60).open["decode_slow"].cause == cause
+
+
 def test_another_servers_fault_is_not_the_cause(scene):
     scene.set(cgroup.QUOTA, 1, "other").set(cgroup.PERIODS, 10, "other")
     scene.set(cgroup.THROTTLED_PERIODS, 10, "other").decoding(15, per_step=2).run(150)
@@ -89,6 +119,8 @@ def test_another_servers_fault_is_not_the_cause(scene):
 def test_latency_alone_supports_a_diagnosis_and_never_claims_throttling():
     scene = Scene().decoding(30).set(latency.LATENCY, 110e-9, 0, 0).run(300)
     assert scene.set(latency.LATENCY, 210e-9, 0, 0).run(60).raised == []
+    unchecked = explain(scene.engine.context, [], {})["unchecked"]
+    assert "times its baseline" in next(u["reason"] for u in unchecked if "latency" in u["suspect"])
     scene.set(latency.LATENCY, 400e-9, 0, 0).decoding(15).run(90)
     assert sorted(scene.open) == ["decode_slow", "memory_latency"]
     assert scene.open["decode_slow"].cause == "memory_latency"

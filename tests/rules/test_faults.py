@@ -14,23 +14,36 @@ def machine(**options):
     """A healthy machine at full load, with every look-alike of a fault that it can have at once."""
     scene = Scene(**options).decoding(30).set(server.INFO, 1, "llama", "m.gguf", "flags")
     for metric, value in {
-        process.CPU: 8, process.WAIT: 0.05, process.WORST_WAIT: 0.02,
-        process.BUSY_THREADS: 8, process.ALLOWED_CPUS: 16, process.MAJOR_FAULTS: 0,
-        process.STORAGE_READ: 0, process.RESIDENT: 100 * GIB, process.SWAPPED: GIB,
-        cgroup.QUOTA: 12.5, cgroup.PERIODS: 10, cgroup.THROTTLED_PERIODS: 0,
+        process.CPU: 8,
+        process.WAIT: 0.05,
+        process.WORST_WAIT: 0.02,
+        process.BUSY_THREADS: 8,
+        process.ALLOWED_CPUS: 16,
+        process.MAJOR_FAULTS: 0,
+        process.STORAGE_READ: 0,
+        process.RESIDENT: 100 * GIB,
+        process.SWAPPED: GIB,
+        cgroup.QUOTA: 12.5,
+        cgroup.PERIODS: 10,
+        cgroup.THROTTLED_PERIODS: 0,
         gpu.SERVER_MEMORY: 20 * GIB,
     }.items():
         scene.set(metric, value, "llama")
     for metric, value in {
-        cpu.TEMPERATURE: 85, cpu.TEMPERATURE_LIMIT: 98, cpu.THROTTLES: 0,
-
-            cpu.FREQUENCY: 2.6e9,
-            cpu.BASE_FREQUENCY: 2.2e9,
-            rapl.PACKAGE_ENERGY: 150,
-            rapl.POWER_LIMIT: 150
-        ,
-        gpu.UP: 1, gpu.UTILIZATION: 0.9, gpu.LINK_GENERATION: 3, gpu.MAX_LINK_GENERATION: 3,
-        gpu.LINK_WIDTH: 8, gpu.MAX_LINK_WIDTH: 8, gpu.REPLAYS: 0,
+        cpu.TEMPERATURE: 85,
+        cpu.TEMPERATURE_LIMIT: 98,
+        cpu.THROTTLES: 0,
+        cpu.FREQUENCY: 2.6e9,
+        cpu.BASE_FREQUENCY: 2.2e9,
+        rapl.PACKAGE_ENERGY: 150,
+        rapl.POWER_LIMIT: 150,
+        gpu.UP: 1,
+        gpu.UTILIZATION: 0.9,
+        gpu.LINK_GENERATION: 3,
+        gpu.MAX_LINK_GENERATION: 3,
+        gpu.LINK_WIDTH: 8,
+        gpu.MAX_LINK_WIDTH: 8,
+        gpu.REPLAYS: 0,
     }.items():
         scene.set(metric, value, 0)
     for node in (0, 1):
@@ -118,6 +131,21 @@ def test_a_look_alike_raises_nothing(name):
     for change in HARMLESS[name]:
         scene.set(*change)
     assert scene.run(120).raised == []
+
+
+@pytest.mark.parametrize(("sizes", "raised"), [((100, 4), 1), ((100, 0.1), 0), ((50, 50, 0, 0), 0)])
+def test_placement_can_be_judged_from_the_bytes_alone(sizes, raised):
+    scene = Scene()
+    for node, size in enumerate(sizes):
+        scene.set(numa.NODE_BYTES, size * GIB, "llama", node)
+    assert len(scene.run(20).raised) == raised
+
+
+@pytest.mark.parametrize(("up", "read", "raised"), [(1, 2.3e8, ["slow_load"]), (0, None, [])])
+def test_a_load_is_known_for_one_without_the_loading_series(up, read, raised):
+    scene = Scene().decoding(0, busy=0).set(server.UP, up, "llama")
+    scene.set(process.MAJOR_FAULTS, 52_000, "llama").set(process.STORAGE_READ, read, "llama")
+    assert [finding.id for finding in scene.run(60).raised] == raised
 
 
 def test_a_blip_is_no_fault():

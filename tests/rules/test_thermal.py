@@ -118,11 +118,17 @@ def test_the_onset_is_learned_and_the_next_warning_says_so():
     assert "70 °C (learned" in later.open["dimm_heating"].evidence[0]
 
 
+def test_a_low_onset_is_unlearned_when_the_machine_runs_clean_there():
+    scene = Machine(63).run(60).throttle(0.2).run(2).throttle(0).run(60)
+    assert scene.point == 63
+    assert (scene.run(400).point, scene.open) == (78, {})
+
+
 def test_throttling_already_under_way_teaches_nothing():
     assert Machine(90).throttle(0.4).run(600).point == 78
 
 
-@pytest.mark.parametrize(("traffic", "point"), [(8e9, 87), (1e7, 78)])
+@pytest.mark.parametrize(("traffic", "point"), [(8e9, 89), (1e7, 78)])
 def test_running_hot_and_unthrottled_raises_the_point_only_under_load(traffic, point):
     scene = Machine().heat(82).set(uncore.TRANSFERRED, traffic, 0, 2).run(400)
     assert scene.point == point
