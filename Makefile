@@ -9,8 +9,9 @@ run: $(VENV)/.installed
 	@$(BIN)/hwmon check || true
 	$(BIN)/hwmon run $(ARGS)
 
+# Two at a time, so that the rig's guest runs beside everything else.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

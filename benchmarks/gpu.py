@@ -46,9 +46,8 @@ def compare(title, daemon):
         ours = values(document, name, "gpu").get("0")
         same = "N/A" in text if ours is None else abs(ours / factor - float(text)) <= tolerance
         agreed &= same
-        print(
-            f"  {field:24} {text:>9} {'-' if ours is None else f'{ours / factor:9.1f}'} {'' if same else 'DIFFERS'}"
-        )
+        shown = "-" if ours is None else f"{ours / factor:9.1f}"
+        print(f"  {field:24} {text:>9} {shown} {'' if same else 'DIFFERS'}")
     held = [size >> 20 for size in values(document, "server_gpu_memory_bytes", "server").values()]
     print(f"  MiB held by the process: {smi('--query-compute-apps=used_memory')}, and {held}")
     return agreed and not finding_ids(document)

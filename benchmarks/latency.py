@@ -50,7 +50,8 @@ def main():
                 float(subprocess.check_output([program, str(size)])) for _ in range(3)
             )
             print(
-                f"classic chase over {size:4} MiB: {reference:.0f} ns; the probe is {idle / reference - 1:+.0%}"
+                f"classic chase over {size:4} MiB: {reference:.0f} ns; "
+                f"the probe is {idle / reference - 1:+.0%}"
             )
     loads, spare = [], len(os.sched_getaffinity(0)) - 1
     try:

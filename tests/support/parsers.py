@@ -147,7 +147,8 @@ PARSERS = {
         [
             (_SLOT % (1, 5) + _SLOT % (1, 9) + _SLOT % (2, 9)).encode(),
             b'llamacpp:n_decode_total{a="b"} 1.2e+06\n',
-            b"moe-cache: steps=512 hits=900 misses=100\ndraft acceptance = 0.1 ( 6 accepted / 9 generated)",
+            b"moe-cache: steps=512 hits=900 misses=100\n"
+            b"draft acceptance = 0.1 ( 6 accepted / 9 generated)",
             b"llama-server --host ::1 --port 80",
         ],
     ),

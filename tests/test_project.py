@@ -1,0 +1,154 @@
+"""The shape of the code, the docs' coverage of it, and its packaging."""
+
+import ast
+import dataclasses
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+
+import pytest
+
+from hwmon.cli.main import COMMANDS
+from hwmon.collectors.registry import COLLECTORS
+from hwmon.collectors.servers.roster import Target
+from hwmon.config import settings
+from tests.support.running import environment_with, values
+from tests.support.tools import REPOSITORY, require_tool
+
+# Each part may import only from the lines above its own.
+LAYERS = (
+    "__init__ collectors errors findings units web",
+    "archive config install series snapshot",
+    "demo history sampler",
+    "rules",
+    "monitor outputs state supervisor",
+    "capture daemon replay",
+    "cli",
+    "__main__",
+)
+LAYER_OF = {part: number for number, line in enumerate(LAYERS) for part in line.split()}
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            base = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = (f"{base}{alias.name}.".split(".") for alias in node.names)
+            yield from (name[1] for name in names if name[0] == "hwmon" and name[1] in LAYER_OF)
+
+
+def test_imports_run_one_way():
+    for path in (REPOSITORY / "collectors").rglob("*.py"):
+        assert list(imported_parts(path)) == [], path
+    for path in (REPOSITORY / "hwmon").rglob("*.py"):
+        part = path.relative_to(REPOSITORY / "hwmon").parts[0].removesuffix(".py")
+        for other in set(imported_parts(path)) - {part}:
+            assert LAYER_OF[other] < LAYER_OF[part], f"{path} imports {other}"
+
+
+def test_asking_the_daemon_imports_nothing_heavy():
+    script = "import sys, hwmon.cli.main, hwmon.cli.check; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert not loaded & {"yaml", "psutil", "prometheus_client", "sqlite3", "pynvml", "pyroute2"}
+
+
+def test_the_docs_name_every_finding_command_source_and_key():
+    def quoted(*pages):
+        text = "".join((REPOSITORY / "docs" / page).read_text() for page in pages)
+        return set(re.findall(r"\w+", " ".join(re.findall("`([^`\n]+)`", text))))
+
+    rules = "".join(path.read_text() for path in (REPOSITORY / "hwmon/rules").glob("*.py"))
+    ids = set(re.findall(r'(?:Finding|_advice)\(\s*"(\w+)"', rules))
+    assert len(ids) > 20 and ids - quoted("findings.md") == set()
+    assert set(COMMANDS) - quoted("commands.md") == set()
+    assert {kind.name for kind in COLLECTORS} - quoted("hardware.md") == set()
+    shapes = (settings.Settings, settings.Supervision, settings.Retention, settings.Channel, Target)
+    keys = {field.name for shape in shapes for field in dataclasses.fields(shape)}
+    assert keys - quoted("configuration.md", "servers.md", "supervising.md") == set()
+
+
+def test_links_between_the_docs_lead_somewhere():
+    for page in (REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")):
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+@pytest.fixture
+def source(tmp_path):
+    clutter = shutil.ignore_patterns("*.so", "__pycache__")
+    for name in ("collectors", "dashboards", "hwmon", "native", "systemd"):
+        shutil.copytree(
+            REPOSITORY / name, tmp_path / "source" / name, symlinks=True, ignore=clutter
+        )
+    for name in ("pyproject.toml", "MANIFEST.in", "README.md"):
+        shutil.copy(REPOSITORY / name, tmp_path / "source")
+    return tmp_path / "source"
+
+
+def run(*command, **options):
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options)
+
+
+def check_installed(requirement, tmp_path, **variables):
+    """Installs away from the checkout, and returns the latency source's state and figures."""
+    pip = (
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+    )
+    run(*pip, "--target", tmp_path / "site", requirement, env=environment_with(**variables))
+    (tmp_path / "c.yaml").write_text("collectors: {server: off}")
+    # -S leaves out the editable install of the checkout.
+    command = [sys.executable, "-S", tmp_path / "site/bin/hwmon", "check", "--json", "--no-daemon"]
+    paths = os.pathsep.join([str(tmp_path / "site"), sysconfig.get_path("purelib")])
+    result = subprocess.run(
+        [*command, "--window", "0.1", "--config", tmp_path / "c.yaml"],
+        cwd="/",
+        env=environment_with(PYTHONPATH=paths),
+        stdout=subprocess.PIPE,
+        check=False,
+    )
+    document = json.loads(result.stdout)
+    return document["collectors"]["latency"], values(document, "memory_latency_seconds")
+
+
+def test_a_wheel_built_from_the_sdist_holds_only_hwmon_and_measures_latency(source, tmp_path):
+    run(sys.executable, "-m", "build", "--no-isolation", source)
+    (wheel,) = source.glob("dist/*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if ".dist-info/" not in name]
+    assert {name.partition("/")[0] for name in names} == {"hwmon"}
+    shipped = (
+        "outputs/page.css",
+        "systemd/hwmon.service",
+        "systemd/config.yaml",
+        "dashboards/fleet.json",
+    )
+    assert {f"hwmon/{name}" for name in shipped} <= set(names)
+    health, figures = check_installed(wheel, tmp_path)
+    assert health == {"state": "ok"} and figures
+
+
+def test_a_git_url_installs_even_without_a_compiler(source, tmp_path):
+    git = (
+        require_tool("git"),
+        "-C",
+        source,
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@localhost",
+    )
+    for step in (("init", "-q"), ("add", "."), ("commit", "-m", "test")):
+        run(*git, *step)
+    health, figures = check_installed(f"git+file://{source}", tmp_path, CC="/no/such/compiler")
+    assert (health["state"], figures) == ("unsupported", {}) and "compiler" in health["reason"]
