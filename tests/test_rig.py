@@ -9,11 +9,7 @@ from tests.rig.machine import booted
 from tests.rig.scenarios.controllers import TestDaemon, TestOneShot, case, daemon  # noqa: F401
 from tests.rig.scenarios.processes import TestProcesses  # noqa: F401
 from tests.rig.scenarios.sensors import TestSensors  # noqa: F401
-from tests.rig.scenarios.service import (  # noqa: F401
-    TestDryRun,
-    TestService,
-    TestWithoutAVirtualEnvironment,
-)
+from tests.rig.scenarios.service import TestDryRun, TestService  # noqa: F401
 from tests.support.tools import require_root, require_tool
 
 

@@ -138,7 +138,7 @@ class TestOneShot:
         assert shares["1", "3"] == pytest.approx(0.5, abs=0.1)
 
     def test_without_root_it_is_unknown_and_says_sudo(self, guest, arguments):
-        code, status = guest.check(arguments, AS_NOBODY)
+        code, status = guest.check(f"{arguments} --window 1", AS_NOBODY)
         assert (code, status["status"]) == (3, "unknown")
         for source in ("dimm", "uncore"):
             assert status["collectors"][source]["state"] == "denied"

@@ -27,7 +27,7 @@ class TestSensors:
         guest.fit_controllers(2)
         guest.run("rig-hw jc42; rig-hw bmc; rig-hw imc-temp 7f:14.1 52")
         guest.run("rig-hw jc42-temp 0x19 77; rig-hw bmc-temp 2 76")
-        with guest.daemon({}, "-E SUDO_UID=65534"):
+        with guest.daemon({"interval": 2, "collectors": {"latency": "off"}}, "-E SUDO_UID=65534"):
             yield
         calm(guest, "7f:14.1")
         guest.run("modprobe -r jc42 i2c-stub ipmi_devintf")
