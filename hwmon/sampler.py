@@ -62,6 +62,7 @@ class Source:
         self.began = self.due = float("-inf")
         self.worker = Worker(self.name, self._read)
         self._opened = False
+        self._at_start: Health | None = None  # why it could not be opened with privileges
         self._logged: dict[str, float] = {}
 
     def open(self) -> None:
@@ -70,7 +71,8 @@ class Source:
             with _alarm(self.collector.deadline):
                 self._open()
         except Exception as error:
-            self.take(Reading(self.name, self.began, [], health_of(error)))
+            self._at_start = health_of(error)
+            self.take(Reading(self.name, self.began, [], self._at_start))
 
     def _open(self) -> None:
         try:
@@ -89,6 +91,12 @@ class Source:
                 unique[sample[:2]] = sample  # Prometheus rejects a scrape with a series twice
         except Exception as error:
             health = health_of(error)
+        first = None if self._opened else self._at_start
+        if first and first.state != "denied" and health.state == "denied":
+            # Privileges have been dropped since; sudo is not what was lacking.
+            health = first._replace(
+                remedy=f"{first.remedy} Then restart hwmon." if first.remedy else ""
+            )
         now = self.collector.host.clock.now()
         return Reading(self.name, now, [*unique.values()], health, time.monotonic() - began)
 

@@ -10,6 +10,7 @@ import pytest
 from hwmon import series, state
 from hwmon.collectors import dimm, gpu, topology
 from hwmon.collectors.base import Collector
+from hwmon.collectors.health import Unsupported
 from hwmon.collectors.registry import COLLECTORS
 from hwmon.config.settings import Settings
 from hwmon.daemon.pipeline import Pipeline
@@ -114,6 +115,18 @@ class Buggy(Collector):
 def test_a_collector_that_raises_or_repeats_itself_harms_no_other(tree):
     rig = Rig(tree, (*COLLECTORS, Buggy))
     assert (rig.states["buggy"], rig.snapshot.status) == ("failed", "ok")
+    rig.pipeline.close()
+
+
+def test_a_source_absent_at_start_does_not_ask_for_sudo_once_root_is_given_up(tree):
+    errors = [Unsupported("no PMU")]
+
+    class Privileged(Buggy):
+        def open(self):
+            raise errors.pop() if errors else PermissionError()
+
+    rig = Rig(tree, (*COLLECTORS, Privileged))
+    assert rig.run(130).snapshot.collectors["buggy"][:2] == ("unsupported", "no PMU")
     rig.pipeline.close()
 
 

@@ -100,7 +100,7 @@ def workload_cause(
     if pace.busy > usual.busy:
         return "concurrency", usual
     deep = max(pace.depth or 0, SHALLOW) >= 1.5 * usual.depth
-    return ("context_depth", usual) if deep else None
+    return ("context_depth", usual) if deep and not steps_hold(pace, usual) else None
 
 
 def _yield_share(pace: Pace, cell: Cell) -> float:

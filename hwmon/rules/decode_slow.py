@@ -64,7 +64,7 @@ def _judge(
 ) -> Finding | None:
     was_fault = old is not None and old.severity == WARNING
     below_like = _is_below(pace, baseline.like.speed, old is not None)
-    if not (below_like or _is_below(pace, baseline.usual.speed, old is not None)):
+    if not (below_like or _is_below(pace, baseline.usual.speed, bool(old) and not was_fault)):
         return None
     unexplained = _is_below(pace, baseline.expected, was_fault)
     if old and old.cause == "unknown" and below_like:  # a request growing deeper is no cure
@@ -90,12 +90,19 @@ def _judge(
         return None if undecided else _workload_finding(context, server, pace, *work)
     if not unexplained:
         return None
-    longer = measure_pace(context, server, UNKNOWN_SECONDS, least=4)
-    if not was_fault and not (longer and _is_below(longer, baseline.expected, False)):
+    if not was_fault and not _is_lasting(context, server, baseline):
         return old
     _, unseen = survey(context, server)
     evidence = ("Could not check: " + (", ".join(item.title for item, _ in unseen) or "nothing"),)
     return _finding(server, pace, baseline, "unknown", evidence, None)
+
+
+def _is_lasting(context: Context, server: str, baseline: Baseline) -> bool:
+    longer = measure_pace(context, server, UNKNOWN_SECONDS, least=4)
+    if longer and not longer.is_sure:
+        longer = measure_pace(context, server, UNKNOWN_SECONDS, least=7)
+        longer = longer if longer and longer.is_even else None
+    return longer is not None and _is_below(longer, baseline.expected, was_slow=False)
 
 
 def _began_deeper(context: Context, server: str) -> bool:

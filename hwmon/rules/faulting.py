@@ -87,6 +87,12 @@ def paging(context: Context) -> Iterator[Finding]:
             continue
         up = history.get(metrics.UP, server)
         just_loaded = up is not None and not all(up.recent(2 * WINDOW_SECONDS, 3))
+        loads = (
+            f for f in (*context.open.values(), *context.ended) if f.key == ("slow_load", server)
+        )
+        just_loaded |= any(
+            context.now - (f.until or context.now) <= 2 * WINDOW_SECONDS for f in loads
+        )
         if is_loading(context, server) or (
             not was and (just_loaded or _is_filling(context, server))
         ):

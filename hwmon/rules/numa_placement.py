@@ -8,6 +8,7 @@ from hwmon.collectors import gpu, numa, pressure, topology
 from hwmon.collectors.sample import Metric
 from hwmon.findings import WARNING, Finding
 from hwmon.rules.context import Context
+from hwmon.rules.server_health import is_loading
 
 UNEVEN, MISPLACED = 0.25, 0.3
 LEAST_SHARE_OF_A_NODE = 0.05  # a small process is not limited by memory bandwidth
@@ -81,7 +82,8 @@ def _is_exempt(context: Context, server: str, place: Placement) -> bool:
     smallest_node = min(filter(None, history.values(topology.NODE_MEMORY).values()), default=0)
     threads = sum(history.values(numa.NODE_THREADS, server).values())
     on_gpu = history.value(gpu.SERVER_MEMORY, server) and threads <= 2  # the CPU only feeds it
-    return bool(on_gpu) or place.total_bytes < LEAST_SHARE_OF_A_NODE * smallest_node
+    small = place.total_bytes < LEAST_SHARE_OF_A_NODE * smallest_node
+    return bool(on_gpu) or small or is_loading(context, server)  # a load may fill nodes in turn
 
 
 def _finding(context: Context, server: str, place: Placement) -> Finding:

@@ -23,6 +23,7 @@ class Stretch(NamedTuple):
     steps: float | None
     busy: int
     depth: float | None
+    sure: bool  # otherwise one request may have ended, and another begun, between the samples
 
 
 class Pace(NamedTuple):
@@ -37,6 +38,17 @@ class Pace(NamedTuple):
         """One stall slows one half of a window; a slowdown slows both."""
         middle = (len(self.stretches) + 1) // 2
         return max(_speed(self.stretches[:middle]), _speed(self.stretches[middle - 1 :]))
+
+    @property
+    def is_sure(self) -> bool:
+        return all(stretch.sure for stretch in self.stretches)
+
+    @property
+    def is_even(self) -> bool:
+        """Unbroken and regular, as a string of short requests with pauses between them is not."""
+        speeds = [_speed([stretch]) for stretch in self.stretches]
+        unbroken = all(later.start == earlier.end for later, earlier in pairwise(self.stretches))
+        return unbroken and min(speeds) >= 0.72 * max(speeds)
 
 
 def _speed(stretches: list[Stretch]) -> float:
@@ -100,16 +112,22 @@ def _stretches(context: Context, server: str) -> Iterator[Stretch]:
         if not slots or slots < 1 or _rise(busy, start, end):
             continue
         seconds = _rise(timed, start, end)
+        sure = seconds is not None
         if seconds is None:  # the server's adapter did not time it, so go by the signs
             around = tokens.values[max(index - 2, 0) : index + 2]
-            unbroken = len(around) == 4 and all(a < b for a, b in pairwise(around))
-            deepened = _rise(depth, start, end) or 0
-            lately = max(_rise(depth, tokens.times[max(index - 2, 0)], start) or 0, made)
-            same_request = 0 <= deepened <= 2 * lately + 64 or slots > 1
-            if not unbroken or not same_request or _rise(prompt, start, end):
+            if len(around) < 4 or not all(a < b for a, b in pairwise(around)):
                 continue
-            seconds = end - start
+            deepened = _rise(depth, start, end) or 0
+            before = _rise(depth, tokens.times[index - 2], start) or 0
+            # In one request the depth grows by the tokens made. It may also be kept level, or be
+            # growing steadily; any other change is a new request.
+            sure, level, steady = (
+                abs(deepened - x) <= 3 + max(made, x) / 20 for x in (made, 0, before)
+            )
+            if _rise(prompt, start, end) or not (sure or level or steady or slots > 1):
+                continue
+            seconds, sure = end - start, sure and not level
         elif seconds < 0.8 * (end - start):
             continue
         stepped, deep = _rise(steps, start, end), depth.at(end) if depth else None
-        yield Stretch(start, end, seconds, made, stepped, int(slots), deep)
+        yield Stretch(start, end, seconds, made, stepped, int(slots), deep, sure)

@@ -23,8 +23,9 @@ def is_loading(context: Context, server: str) -> bool:
     if (loading := history.value(metrics.LOADING, server)) is not None:
         return bool(loading)
     # A recording may lack that series: not up, yet reading from storage, comes to the same.
-    signs = (history.get(metric, server) for metric in (process.STORAGE_READ, process.MAJOR_FAULTS))
-    reading = any(sign and (sign.rise(30) > 0 or len(sign.times) < 2) for sign in signs)
+    signs = ((process.STORAGE_READ, 1e5), (process.MAJOR_FAULTS, 20))
+    counters = ((history.get(metric, server), least) for metric, least in signs)
+    reading = any(c and (len(c.times) < 2 or (c.rate(30) or 0) >= least) for c, least in counters)
     return history.value(metrics.UP, server) == 0 and reading
 
 

@@ -141,6 +141,25 @@ def test_idle_time_prefill_resets_and_noise_are_not_slowness(scene):
     assert scene.raised == []
 
 
+@pytest.mark.parametrize("step", [5, 10, 15])
+@pytest.mark.parametrize("knows_depth", [True, False])
+def test_requests_that_come_and_go_between_samples_are_not_slowness(step, knows_depth):
+    dice, seconds, depth = random.Random(step), [], 1000
+    for length in (300, *(dice.randint(3, 25) for _ in range(60))):
+        depth += 40
+        seconds += [(1, 0, depth)] * dice.randint(1, 4)
+        seconds += [(1, 20, depth := depth + 20) for _ in range(length)]
+        seconds += [(0, 0, depth)] * dice.randint(0, 8)
+    scene = Scene(step)
+    for end in range(step, len(seconds), step):
+        busy, _, depth = seconds[end - 1]
+        scene.decoding(
+            sum(row[1] for row in seconds[end - step : end]) / step, depth if knows_depth else None
+        )
+        scene.set(server.BUSY, busy, "llama").run(step)
+    assert scene.raised == []
+
+
 def test_the_baseline_survives_as_json_and_belongs_to_one_model():
     first = Scene().decoding(30).set(server.INFO, 1, "llama", "a.gguf", "").run(120)
     for model, expected in (("a.gguf", [("warning", "unknown")]), ("b.gguf", [])):
