@@ -52,7 +52,9 @@ class Pipeline:
         self._tell(result)
         if self.store:
             self.store.add([reading[:3] for reading in result.readings], result.ended)
-            if self.store.is_due(result.snapshot.time, interval):
+            if self.store.is_due(
+                result.snapshot.time, interval, bool(result.opened or result.ended)
+            ):
                 self._forget()
                 self.save()
         return result

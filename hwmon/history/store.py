@@ -21,6 +21,7 @@ from hwmon.history.database import FILE_NAME, Database, is_damage, set_aside
 from hwmon.history.spool import parse_knowledge
 
 FLUSH_SECONDS = 25.0
+NEWS_SECONDS = 3.0
 MAX_WAITING = 24  # batches held for a disk that is full or slow: ten minutes' worth
 RECALL_SECONDS = 86400.0
 log = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ class Store:
         self._lock: int | None = None
         self._readings: list[tuple[str, float, list[Sample]]] = []
         self._ended: list[Finding] = []
-        self._flushed: float | None = None
+        self._flushed = float("-inf")
         self._waiting: deque[_Write] = deque(maxlen=MAX_WAITING)
         self._written_learned = "{}"
         self._written_open: set[Finding] = set()
@@ -76,11 +77,10 @@ class Store:
             self._readings += readings
             self._ended += ended
 
-    def is_due(self, now: float, interval: float) -> bool:
-        """Whether waiting another round would leave readings unwritten for too long."""
-        if self._flushed is None:
-            self._flushed = now
-        return not 0 <= now - self._flushed <= FLUSH_SECONDS - interval
+    def is_due(self, now: float, interval: float, news: bool = False) -> bool:
+        """Whether to write now. `news` goes out early: whoever is told of it will come to look."""
+        longest = NEWS_SECONDS if news else FLUSH_SECONDS - interval
+        return not 0 <= now - self._flushed <= longest
 
     def flush(self, now: float, chart: object, ongoing: list[Finding], learned: object) -> None:
         incidents = [*self._ended, *ongoing] if self.retention.enabled else []

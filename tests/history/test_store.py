@@ -72,6 +72,16 @@ def test_incidents_and_what_was_learned_come_back_after_a_restart(tmp_path):
     assert recalled.incidents == [FINDING._replace(until=START + 10)]
 
 
+def test_a_write_is_due_at_once_then_within_25_seconds_and_sooner_with_news(tmp_path):
+    store, _ = started(tmp_path)
+    assert store.is_due(START, 2)
+    write(store, START)
+    assert [store.is_due(START + seconds, 2) for seconds in (22, 24, -5)] == [False, True, True]
+    assert store.is_due(START + 4, 2, news=True) and not store.is_due(START + 16, 2)
+    assert store.is_due(START + 15, 15)
+    store.close()
+
+
 def test_format_1_opens_whole(tmp_path):
     with sqlite3.connect(tmp_path / FILE_NAME) as connection:
         connection.executescript((REPOSITORY / "tests/data/history-format-1.sql").read_text())

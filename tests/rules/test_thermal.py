@@ -104,6 +104,13 @@ def test_refreshes_old_counts_resets_and_a_stopped_clock_raise_nothing():
     assert scene.run(30).set(uncore.CLOCK, 0, 0, 2).run(30).raised == []
 
 
+def test_what_was_counted_across_a_suspend_is_not_throttling_now():
+    scene = Machine().run(60)
+    scene.now += 600
+    scene._totals[uncore.CRITICAL_THROTTLE, (0, 2)] += 1e11
+    assert scene.run(60).raised == []
+
+
 def test_the_point_is_the_configured_then_the_learned_then_the_lower_limit():
     learned = {"throttle_point": {"onset": 72}}
     assert Machine(throttle_point=85, learned=learned).run(2).point == 85
