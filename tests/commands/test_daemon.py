@@ -118,15 +118,14 @@ def test_a_state_directory_that_cannot_be_written_stops_nothing(tree):
 
 
 def test_history_can_be_exported_while_the_daemon_runs_and_after(tree, tmp_path):
-    for _ in range(2):
-        with Daemon("--root", tree.xeon(), state_dir=tmp_path / "state"):
-            during = hwmon("export", "--state-dir", tmp_path / "state")
-    after = hwmon("export", "--state-dir", tmp_path / "state")
-    assert (
-        0
-        < during.stdout.count("_temperature_celsius{")
-        < after.stdout.count("_temperature_celsius{")
-    )
+    def exported(celsius):
+        return f'"imc"}} {celsius} ' in hwmon("export", "--state-dir", tmp_path / "state").stdout
+
+    with Daemon("--root", tree.xeon(), "--interval", "0.1", state_dir=tmp_path / "state") as daemon:
+        eventually(lambda: exported(45))
+        tree.heat(0, 0, 47)
+        eventually(lambda: 47 in daemon.values("dimm_temperature_celsius", "dimm").values())
+    assert exported(45) and exported(47)
 
 
 def test_a_port_in_use_is_explained(daemon, tree):

@@ -106,7 +106,7 @@ def test_refreshes_old_counts_resets_and_a_stopped_clock_raise_nothing():
 
 def test_what_was_counted_across_a_suspend_is_not_throttling_now():
     scene = Machine().run(60)
-    scene.now += 600
+    scene.now += 200
     scene._totals[uncore.CRITICAL_THROTTLE, (0, 2)] += 1e11
     assert scene.run(60).raised == []
 
