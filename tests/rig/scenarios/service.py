@@ -101,6 +101,7 @@ class TestService:
         assert users[0] != users[1]
         for name in ("server_up", "process_storage_read_bytes_total", "process_numa_bytes"):
             assert len(values(status, name, "server")) == 1, name
+        assert not [n for n, c in status["collectors"].items() if c["state"] == "denied"]
 
     def test_the_listener_is_not_root_and_lacks_cap_sys_admin(self, guest):
         (pid,) = set(re.findall(r"pid=(\d+)", guest.run("ss -Hltnp sport = 9478")))
