@@ -15,9 +15,10 @@ from hwmon.outputs.timeline import Point
 from tests.support.bench import START
 
 LABELS = {"socket": "01", "gpu": "01", "node": "01", "cpu_node": "01", "memory_node": "01"}
-# What changes from one read to the next, and its (typical value, noise, decimals). All else is still.
+# What changes between reads, with its (typical value, noise, decimals). All else is still.
 NOISE = {
-    "_cycles_total": (2e9, 1e6, 0), "refreshes_total": (2e5, 2e4, 0), "transferred": (2.5e8, 1e7, 0),
+    "_cycles_total": (2e9, 1e6, 0), "refreshes_total": (2e5, 2e4, 0),
+    "transferred": (2.5e8, 1e7, 0),
     "tokens_total": (50, 5, 0), "steps_total": (25, 3, 0), "seconds_total": (40, 0.5, 3),
     "joules": (600, 20, 1), "instructions": (2e10, 1e9, 0), "temperature_celsius": (60, 0.4, 0),
     "latency": (1.5e-7, 5e-9, 10), "power_watts": (300, 9, 1), "frequency_hertz": (2.6e9, 2e7, -6),

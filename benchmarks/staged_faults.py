@@ -204,7 +204,8 @@ def in_the_rig():
         Path(folder, "llama/bin").mkdir()
         shutil.copy(server, Path(folder, "llama/bin"))
         make_model(folder, 60)
-        script = "rig-hw imc; HWMON_TOOLS=/src PYTHONPATH=/src/site python3 -m benchmarks.staged_faults 30"
+        script = "rig-hw imc; export HWMON_TOOLS=/src PYTHONPATH=/src/site; "
+        script += "python3 -m benchmarks.staged_faults 30"
         guest = [REPOSITORY / "tests/rig/guest", "-s", folder, "-t", "900", "bash", "-c", script]
         environment = os.environ | {
             "RIG_APPEND": "numa_balancing=disable"

@@ -71,6 +71,7 @@ class Database:
             connection.executescript(
                 "PRAGMA page_size = 1024; PRAGMA auto_vacuum = INCREMENTAL; "
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -256; "
+                "PRAGMA secure_delete = OFF; "  # Debian's default writes expired pages again
                 f"PRAGMA journal_size_limit = {WAL_BYTES};"
             )
             if database.version == 0:
@@ -126,21 +127,26 @@ class Database:
                 slot = int(now // KNOWLEDGE_SLOT_SECONDS)
                 execute("DELETE FROM knowledge WHERE slot > ?", (slot,))  # the clock went back
                 execute("INSERT OR REPLACE INTO knowledge VALUES (?, ?, ?)", (slot, now, learned))
-            self._expire(now - retention.keep, retention.max_size)
+            self._expire(now, retention)
         if self._number("PRAGMA freelist_count") > 1024:
             self._connection.executescript("PRAGMA incremental_vacuum(512)")
 
-    def _expire(self, before: float, max_size: int) -> None:
-        execute = self._connection.execute
-        oldest = "DELETE FROM chunks WHERE end_ms = (SELECT min(end_ms) FROM chunks) AND end_ms < ?"
-        room = max(max_size - 2 * WAL_BYTES, max_size // 2)
+    def _first_time(self) -> float:
+        (first,) = self._connection.execute("SELECT min(end_ms) / 1000.0 FROM chunks").fetchone()
+        return float("inf") if first is None else float(first)
+
+    def _expire(self, now: float, retention: Retention) -> None:
+        execute, before = self._connection.execute, now - retention.keep
+        # A few minutes' worth at a time: deleting one chunk dirties as many pages as a dozen.
+        overdue = self._first_time() < before - retention.keep / 2000
+        room = max(retention.max_size - 2 * WAL_BYTES, retention.max_size // 2)
         for _ in range(MAX_EXPIRED_PER_WRITE):
             pages = self._number("PRAGMA page_count") - self._number("PRAGMA freelist_count")
             full = pages * self._number("PRAGMA page_size") > room
-            if not execute(oldest, (float("inf") if full else before * 1000,)).rowcount:
+            if not (full or (overdue and self._first_time() < before)):
                 break
-        first = execute("SELECT min(end_ms) / 1000.0 FROM chunks").fetchone()[0]
-        before = before if first is None else min(before, first)
+            execute("DELETE FROM chunks WHERE end_ms = (SELECT min(end_ms) FROM chunks)")
+        before = min(before, self._first_time())
         execute("DELETE FROM incidents WHERE until < ?", (before,))
         kept = "SELECT max(slot) FROM knowledge WHERE slot < ?"
         execute(f"DELETE FROM knowledge WHERE slot < ({kept})", (before // KNOWLEDGE_SLOT_SECONDS,))

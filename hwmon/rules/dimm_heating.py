@@ -62,7 +62,7 @@ def _is_imminent(headroom: float, outlook: Forecast | None) -> bool:
         return False
     return (
         (headroom <= 8 and outlook.likely <= 330)
-        or (headroom <= 11 and outlook.likely <= 330 and outlook.latest <= 600)
+        or (headroom <= 10 and outlook.likely <= 330 and outlook.latest <= 600)
         or (headroom <= 13 and outlook.latest <= 300)
         or (headroom <= 15 and outlook.latest <= 180)
     )

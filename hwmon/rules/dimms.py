@@ -41,7 +41,7 @@ def median(values: Sequence[float]) -> float:
 
 def all_dimms(context: Context) -> list[Dimm]:
     return [
-        Dimm(labels, readings, median(readings.recent(8, 3)), *_throttle_point(context, labels))
+        Dimm(labels, readings, median(readings.recent(12, 3)), *_throttle_point(context, labels))
         for labels, readings in context.history.all(dimm.TEMPERATURE).items()
     ]
 

@@ -29,6 +29,7 @@ def alerts():
 
 
 def test_the_committed_json_is_current(tmp_path):
+    pytest.importorskip("grafana_foundation_sdk", reason="the SDK needs Python 3.11 or later")
     subprocess.run([sys.executable, DASHBOARDS / "generate.py", tmp_path], check=True, timeout=180)
     for file in (f"{name}.json" for name in NAMES):
         current = (tmp_path / file).read_bytes() == (DASHBOARDS / file).read_bytes()
