@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .smbios import Slot
 
-# Memory channels of one socket, from the makers' data sheets. The first match counts.
+# Memory channels of one socket, by processor family. Used only for advice. The first match counts.
 _CHANNELS = (
     (r"E5-[12]4\d\d", 3),
     (r"E5-[124]6\d\d", 4),

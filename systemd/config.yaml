@@ -1,4 +1,4 @@
-# hwmon's configuration. Every key is optional; a value shown alone is the default.
+# hwmon's configuration. Every key is optional; the limits and timings shown are the defaults.
 # A flag wins over this file. Apply changes with: sudo systemctl reload hwmon
 
 #listen: 127.0.0.1:9478

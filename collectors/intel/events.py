@@ -35,7 +35,7 @@ _ICE_LAKE = Events(
 )
 _SAPPHIRE_RAPIDS = _ICE_LAKE._replace(
     clock=(0x0101,),  # CLOCKTICKS; sysfs's `clockticks` is HCLK
-    high_priority_refresh=(0x2445,),  # DRAM_REFRESH.HIGH_ALL
+    high_priority_refresh=(0x2445,),  # DRAM_REFRESH.HIGH
     transfers=(0xFF05,),  # CAS_COUNT.ALL
 )
 _GRANITE_RAPIDS = Events(
