@@ -31,6 +31,7 @@ class PerfStatReader:
         kinds = list(dict.fromkeys((event.pmu, event.config) for event in events))
         self._events = {(e.cpu, kinds.index((e.pmu, e.config))): e for e in events}
         self._totals: dict[Event, int] = {}
+        self._interval: dict[Event, int | None] = {}
         self._unread = b""
         self._complaints = ""
         cpus = ",".join(map(str, sorted({event.cpu for event in events})))
@@ -57,21 +58,33 @@ class PerfStatReader:
     def read(self) -> dict[Event, int]:
         counting: set[Event] = set()
         give_up = time.monotonic() + _PATIENCE_SECONDS
-        # Wait for one interval, then take the rest of what is there: perf writes line by line.
-        while lines := self._lines(0.02 if counting else give_up - time.monotonic()):
+        # Wait for one interval, then take the rest of what is there.
+        while lines := self._lines(0 if counting else give_up - time.monotonic()):
             for line in lines:
                 if (parsed := parse_line(line)) is None:
                     self._complaints = f"{self._complaints} {line.strip()}"[:2000]
-                    continue
-                cpu, number, count = parsed
-                if count is not None and (event := self._events.get((cpu, number))):
-                    self._totals[event] = self._totals.get(event, 0) + count
-                    counting.add(event)
+                elif event := self._events.get(parsed[:2]):
+                    counting |= self._take(event, parsed[2])
             if time.monotonic() > give_up:
                 break
         if not counting:
             raise Failed("perf stat is counting nothing")
         return {event: self._totals[event] for event in counting}
+
+    def _take(self, event: Event, count: int | None) -> set[Event]:
+        """perf writes line by line, and only a whole interval keeps counter and clock in step."""
+        counted = self._end_interval() if event in self._interval else set()
+        self._interval[event] = count
+        return (
+            counted | self._end_interval() if len(self._interval) == len(self._events) else counted
+        )
+
+    def _end_interval(self) -> set[Event]:
+        counts = {event: count for event, count in self._interval.items() if count is not None}
+        for event, count in counts.items():
+            self._totals[event] = self._totals.get(event, 0) + count
+        self._interval = {}
+        return set(counts)
 
     def _lines(self, timeout: float) -> list[str]:
         assert self._perf.stdout

@@ -22,6 +22,7 @@ from hwmon.snapshot import Snapshot
 
 SIGHT = (dimm.TEMPERATURE, uncore.CRITICAL_THROTTLE, uncore.ANY_THROTTLE)
 _FROM_SIGHT = (series.THROTTLE_POINT, series.THROTTLE_ETA, series.THROTTLED)
+OVERTIME_SECONDS = 4.0
 SWITCH_OFF = "To judge the rest alone, configure `collectors: {dimm: off, uncore: off}`."
 
 
@@ -129,6 +130,15 @@ class Monitor:
         )
 
 
+def _awaits_a_rate(monitor: Monitor, readings: list[Reading]) -> bool:
+    """One reading of a counter shows no throttling, and `perf stat` can be slow to start."""
+    states = {source.name: source.health.state for source in monitor.sampler.sources}
+    counted = sum(
+        reading.source == "uncore" and reading.health.state == "ok" for reading in readings
+    )
+    return counted < 3 and states.get("uncore") in ("ok", "stale", "failed")
+
+
 def look(
     host: Host,
     settings: Settings,
@@ -147,6 +157,10 @@ def look(
             time.sleep(max(start + seconds * number / rounds - time.monotonic(), 0))
             last = number == rounds
             readings += monitor.sampler.round(2.5 if last else seconds / rounds, last)
+        give_up = time.monotonic() + OVERTIME_SECONDS
+        while _awaits_a_rate(monitor, readings) and time.monotonic() < give_up:
+            time.sleep(0.25)
+            readings += monitor.sampler.round(1)
         snapshot = monitor.judge(readings).snapshot
         return snapshot, monitor.explain(snapshot)
     finally:

@@ -8,13 +8,13 @@ import threading
 import pytest
 
 from hwmon import series, state
-from hwmon.collectors import dimm, gpu, topology
+from hwmon.collectors import dimm, gpu, topology, uncore
 from hwmon.collectors.base import Collector
-from hwmon.collectors.health import Unsupported
+from hwmon.collectors.health import Failed, Unsupported
 from hwmon.collectors.registry import COLLECTORS
 from hwmon.config.settings import Settings
 from hwmon.daemon.pipeline import Pipeline
-from hwmon.monitor import Monitor
+from hwmon.monitor import Monitor, look
 from hwmon.rules import engine
 from tests.support.bench import FakeClock
 from tests.support.nvml import GpuHost, Nvml, geforce
@@ -128,6 +128,19 @@ def test_a_source_absent_at_start_does_not_ask_for_sudo_once_root_is_given_up(tr
     rig = Rig(tree, (*COLLECTORS, Privileged))
     assert rig.run(130).snapshot.collectors["buggy"][:2] == ("unsupported", "no PMU")
     rig.pipeline.close()
+
+
+def test_a_short_look_waits_for_a_counter_that_is_slow_to_start(tree):
+    class Late(Collector):
+        name, metrics, reads = "uncore", (), 0
+
+        def collect(self):
+            self.reads += 1
+            if self.reads < 4:
+                raise Failed("perf stat is counting nothing")
+            yield uncore.CRITICAL_THROTTLE.sample(self.reads * 10**8, 0, 0)
+
+    assert look(Host(tree, None), Settings(), 0.1, {}, [Late])[0].status == "critical"
 
 
 def test_a_rule_that_raises_is_never_green(rig, monkeypatch):

@@ -12,6 +12,8 @@ from hwmon.collectors.amd_bandwidth import AmdBandwidthCollector
 from hwmon.collectors.health import Denied, Unsupported
 from hwmon.collectors.host import Host
 from hwmon.collectors.perf import PerfCounter, Scaler
+from hwmon.collectors.perf_stat import PerfStatReader
+from hwmon.collectors.pmu import Event
 from hwmon.collectors.servers.roster import Roster, Server, Thread
 from hwmon.collectors.uncore import UncoreCollector
 from tests.support.bench import Reading, opened, read
@@ -131,6 +133,17 @@ def test_a_scaled_count_never_falls(steps):
         seen.append(scaler.update(*totals))
     seen = [value for value in seen if value is not None]
     assert seen == sorted(seen)
+
+
+def test_perf_stat_is_read_in_whole_intervals(tmp_path, monkeypatch):
+    script = "echo '1.0;CPU0;5;;e0'; sleep 0.2; echo '1.0;CPU0;10;;e1'; echo '2.0;CPU0;5;;e0'; cat"
+    (tmp_path / "perf").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "perf").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    counter, clock = (Event("uncore_imc_0", config, 0, 0) for config in (0x86, 0xFF))
+    reader = PerfStatReader(Host(), [counter, clock])
+    assert reader.read() == {counter: 5, clock: 10}
+    reader.close()
 
 
 def test_the_real_kernel_accepts_the_attribute_layout():

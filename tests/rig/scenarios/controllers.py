@@ -130,7 +130,8 @@ class TestOneShot:
 
     def test_root_finds_the_hot_throttling_channel(self, guest, arguments):
         guest.run(f"rig-hw imc-temp ff:17.1 77; rig-hw imc-rate ff:17.1 0 {CRITICAL_THROTTLE} 533")
-        code, status = guest.check(arguments)
+        # Under emulation on a busy host, perf takes many seconds to start.
+        code, status = guest.check(f"{arguments} --window 12")
         assert (code, status["status"]) == (2, "critical")
         assert finding(status, "dimm_heating")["subject"] == "socket1/channel3/slot0"
         assert finding(status, "dimm_throttling")["subject"] == "socket1/channel3"
