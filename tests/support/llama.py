@@ -66,9 +66,9 @@ class Client:
         finally:
             connection.close()
 
-    def is_ready(self):
+    def is_ready(self, timeout=2):
         try:
-            return self.ask("/health", timeout=2).get("status") == "ok"
+            return self.ask("/health", timeout=timeout).get("status") == "ok"
         except (OSError, http.client.HTTPException):
             return False
 
