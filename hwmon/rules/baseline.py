@@ -13,6 +13,8 @@ HORIZON_SECONDS = 1800.0  # of decoding; older speeds fade
 MAX_MODELS = 32
 SHALLOW = 256  # depths below this are all alike
 FAR = 2.5  # times deeper than anything learned, where the trend so far says little
+SPAN = 3.0  # a trend is taken from about this many times shallower
+TREND_MARGIN, TREND_NOISE = 1.5, 0.1  # how far a measured trend may understate the true one
 
 
 class Cell(NamedTuple):
@@ -24,6 +26,11 @@ class Cell(NamedTuple):
     tokens_per_step: float | None
     cache_hits: float | None
     seconds: float
+
+    @property
+    def pass_seconds(self) -> float:
+        """Unlike speed, this does not vary with how many drafts are accepted."""
+        return (self.tokens_per_step or 1) / self.speed
 
 
 class Baseline(NamedTuple):
@@ -61,26 +68,29 @@ def baseline_for(context: Context, server: str, depth: float | None, busy: int) 
     deep = max(depth or 0, SHALLOW)
     fewest = min(cell.busy for cell in cells.values())
     usual = min((c for c in cells.values() if c.busy == fewest), key=lambda cell: cell.depth)
-    if like := cells.get(cell_key(depth, busy)):
-        return Baseline(like, like.speed, usual)
-    like = min(
+    like = cells.get(cell_key(depth, busy)) or min(
         cells.values(),
         key=lambda c: abs(math.log(deep / c.depth)) + 2 * abs(math.log(busy / c.busy)),
     )
-    slower = _depth_allowance(list(cells.values()), like, deep) * max(busy / like.busy, 1)
-    return Baseline(like, like.speed / slower, usual)
+    peers = [cell for cell in cells.values() if cell.busy == like.busy]
+    # A slow decline is partly learned as it goes, so the cells from before it have their say.
+    anchors = [like, *(cell for cell in peers if deep / FAR < cell.depth < like.depth)]
+    longest = min(cell.pass_seconds * _depth_allowance(peers, cell, deep) for cell in anchors)
+    speed = like.speed * like.pass_seconds / longest
+    like = like._replace(speed=max(like.speed, speed))
+    return Baseline(like, speed / max(busy / like.busy, 1), usual)
 
 
-def _depth_allowance(cells: list[Cell], like: Cell, depth: float) -> float:
-    """How much longer a token may take at an unseen depth. Time is at worst linear in depth."""
-    ratio = max(depth / like.depth, 1)
-    shallower = [c for c in cells if c.busy == like.busy and c.depth < like.depth / 1.2]
+def _depth_allowance(cells: list[Cell], anchor: Cell, depth: float) -> float:
+    """How much longer a pass may take deeper than `anchor`. Time is linear in depth."""
+    ratio = max(depth / anchor.depth, 1)
+    shallower = [cell for cell in cells if cell.depth < anchor.depth / 1.2]
     if not shallower:
         return ratio
-    before = max(shallower, key=lambda cell: cell.depth)
-    elasticity = math.log(before.speed / like.speed) / math.log(like.depth / before.depth)
-    least = 0.5 if ratio >= FAR else 0.25
-    return float(ratio ** min(least + 1.5 * max(elasticity, 0), 1))
+    before = min(shallower, key=lambda cell: abs(math.log(cell.depth / anchor.depth * SPAN)))
+    growth = TREND_MARGIN * max(1 - before.pass_seconds / anchor.pass_seconds, 0) + TREND_NOISE
+    trend = 1 + growth * (ratio - 1) / (1 - before.depth / anchor.depth)
+    return min(ratio, max(trend, math.sqrt(ratio)) if ratio >= FAR else trend)
 
 
 def remember(context: Context, server: str, pace: Pace) -> None:

@@ -83,12 +83,11 @@ def workload_cause(
     `unexplained` says that depth and concurrency do not account for it.
     """
     like, usual = baseline.like, baseline.usual
-    if (
-        share := _yield_share(pace, like)
-    ) < 0.85 and pace.speed / share >= 0.75 * baseline.expected:
+    share = yield_share(pace, like)
+    if share < 0.85 and pace.speed / share >= 0.75 * baseline.expected:
         return "draft_acceptance", like
     # Acceptance that falls slowly is learned along the way, and shows only against the start.
-    if _yield_share(pace, usual) < 0.85 and steps_hold(pace, usual):
+    if yield_share(pace, usual) < 0.85 and steps_hold(pace, usual):
         return "draft_acceptance", usual
     hits = context.history.value(metrics.CACHE_HITS, server)
     if hits is not None and like.cache_hits is not None and pace.speed < 0.87 * like.speed:
@@ -103,7 +102,8 @@ def workload_cause(
     return ("context_depth", usual) if deep and not steps_hold(pace, usual) else None
 
 
-def _yield_share(pace: Pace, cell: Cell) -> float:
+def yield_share(pace: Pace, cell: Cell) -> float:
+    """Tokens a pass now, as a share of the cell's."""
     return (
         pace.tokens_per_step / cell.tokens_per_step
         if pace.tokens_per_step and cell.tokens_per_step
@@ -113,7 +113,7 @@ def _yield_share(pace: Pace, cell: Cell) -> float:
 
 def steps_hold(pace: Pace, cell: Cell) -> bool:
     """Whether forward passes are as quick as ever, which clears the machine."""
-    return pace.speed / _yield_share(pace, cell) >= 0.87 * cell.speed
+    return pace.speed / yield_share(pace, cell) >= 0.87 * cell.speed
 
 
 def _hidden_depth_fits(context: Context, server: str, pace: Pace) -> bool:

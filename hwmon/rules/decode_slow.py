@@ -7,7 +7,7 @@ from hwmon.collectors.sample import Sample
 from hwmon.collectors.servers import metrics
 from hwmon.findings import INFO, WARNING, Finding
 from hwmon.rules.baseline import Baseline, Cell, baseline_for, remember
-from hwmon.rules.causes import WORKLOAD, faults_slowing, steps_hold, workload_cause
+from hwmon.rules.causes import WORKLOAD, faults_slowing, steps_hold, workload_cause, yield_share
 from hwmon.rules.context import Context
 from hwmon.rules.pace import Pace, measure_pace
 from hwmon.rules.suspects import survey
@@ -66,7 +66,9 @@ def _judge(
     below_like = _is_below(pace, baseline.like.speed, old is not None)
     if not (below_like or _is_below(pace, baseline.usual.speed, bool(old) and not was_fault)):
         return None
-    unexplained = _is_below(pace, baseline.expected, was_fault)
+    # A dip in acceptance too small to be named still accounts for its part.
+    expected = baseline.expected * min(yield_share(pace, baseline.like), 1)
+    unexplained = _is_below(pace, expected, was_fault)
     if old and old.cause == "unknown" and below_like:  # a request growing deeper is no cure
         unexplained |= not _began_deeper(context, server)
     work = workload_cause(context, server, pace, baseline, unexplained)

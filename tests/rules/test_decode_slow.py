@@ -9,6 +9,7 @@ from hwmon import series
 from hwmon.collectors import cgroup, dimm, latency, process, uncore
 from hwmon.collectors.servers import metrics as server
 from hwmon.rules.explanation import explain
+from tests.support import decoding
 from tests.support.bench import Scene
 from tests.support.running import hwmon_json
 from tests.support.tools import require_shared
@@ -60,6 +61,28 @@ def test_a_sudden_fall_in_a_first_long_request_is_not_put_down_to_depth(healthy,
 
     scene.decoding(20, depth).run(healthy).decoding(slow, depth).run(1500)
     assert slowdowns(scene) == [("warning", "unknown")] and scene.open
+
+
+@pytest.mark.parametrize(("start", "sag_seconds"), [(200, 300), (4000, 120), (4000, 900)])
+def test_a_slow_sag_after_a_level_start_is_not_put_down_to_depth(start, sag_seconds):
+    scene, depth = Scene(5), start
+    for elapsed in range(-500, sag_seconds + 900, 5):
+        speed = 20 - 9 * min(max(elapsed / sag_seconds, 0), 1)
+        scene.decoding(speed, depth := depth + 5 * speed).run(5)
+    assert slowdowns(scene) == [("warning", "unknown")] and scene.open
+
+
+def test_small_losses_to_depth_and_to_drafts_do_not_add_up_to_an_alarm():
+    scene = Scene(5)
+    for depth in (4000, 8000, 14_800):
+        scene.decoding(2 * 200_000 / depth, depth, per_step=2).run(120)
+    scene.decoding(1.72 * 200_000 / 18_200, 18_200, per_step=1.72).run(300)
+    assert slowdowns(scene) == [("info", "context_depth")]
+
+
+@pytest.mark.parametrize("seed", [0, 1, 201, 277, 280])
+def test_a_healthy_server_with_varied_work_never_warns(seed):
+    assert not decoding.warned(decoding.healthy_run(seed))
 
 
 def test_acceptance_that_falls_slowly_is_not_put_down_to_depth():
