@@ -32,6 +32,10 @@ class Cell(NamedTuple):
         """Unlike speed, this does not vary with how many drafts are accepted."""
         return (self.tokens_per_step or 1) / self.speed
 
+    def compares_with(self, other: "Cell") -> bool:
+        both_or_neither_count_passes = bool(self.tokens_per_step) == bool(other.tokens_per_step)
+        return self.busy == other.busy and both_or_neither_count_passes
+
 
 class Baseline(NamedTuple):
     like: Cell  # the nearest conditions that have been seen
@@ -72,7 +76,7 @@ def baseline_for(context: Context, server: str, depth: float | None, busy: int) 
         cells.values(),
         key=lambda c: abs(math.log(deep / c.depth)) + 2 * abs(math.log(busy / c.busy)),
     )
-    peers = [cell for cell in cells.values() if cell.busy == like.busy]
+    peers = [cell for cell in cells.values() if cell.compares_with(like)]
     # A slow decline is partly learned as it goes, so the cells from before it have their say.
     anchors = [like, *(cell for cell in peers if deep / FAR < cell.depth < like.depth)]
     longest = min(cell.pass_seconds * _depth_allowance(peers, cell, deep) for cell in anchors)

@@ -80,6 +80,11 @@ def test_small_losses_to_depth_and_to_drafts_do_not_add_up_to_an_alarm():
     assert slowdowns(scene) == [("info", "context_depth")]
 
 
+def test_passes_that_only_now_are_counted_are_no_slowdown():
+    scene = Scene().decoding(30).set(server.STEPS, None, "llama").run(120)
+    assert scene.decoding(30, 5500, per_step=3).run(300).raised == []
+
+
 @pytest.mark.parametrize("seed", [0, 1, 201, 277, 280])
 def test_a_healthy_server_with_varied_work_never_warns(seed):
     assert not decoding.warned(decoding.healthy_run(seed))
