@@ -1,4 +1,8 @@
-"""What hwmon costs a real llama-server that is using every core, in alternating runs."""
+"""What hwmon costs a real llama-server that is using every core, in alternating runs.
+
+Runs of 10 s, the probe's period, each bear their share of it. Shorter runs cancel more of a shared
+machine's drift, but overstate the cost: what fell due while hwmon was stopped is done on resuming.
+"""
 
 import math
 import os
@@ -10,10 +14,8 @@ import tempfile
 from tests.support.llama import LlamaServer, make_model
 from tests.support.running import Daemon
 
-RUN_SECONDS = 10  # the probe's period, so that each run bears its share of it
 
-
-def main(pairs=24):
+def main(pairs=24, run_seconds=10):
     cores = len(os.sched_getaffinity(0))
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -26,7 +28,7 @@ def main(pairs=24):
             return server.complete(tokens, cache_prompt=False)["timings"]["predicted_per_second"]
 
         try:
-            tokens = round(RUN_SECONDS * speed(200, watched=True))
+            tokens = round(run_seconds * speed(200, watched=True))
             losses, unwatched = [], []
             for pair in range(pairs):  # on-off, then off-on, so that drift cancels
                 speeds = {on: speed(tokens, on) for on in (pair % 2 == 0, pair % 2 != 0)}
