@@ -1,6 +1,7 @@
 """Servers that misbehave, and processes and clocks that mislead."""
 
 import itertools
+import math
 import os
 import shutil
 import sys
@@ -14,26 +15,44 @@ from hwmon.collectors.procfs import live_stat
 from hwmon.collectors.servers import launch, processes, watch
 from hwmon.collectors.servers.client import BadReply, Client, Silent
 from hwmon.collectors.servers.roster import Target
+from hwmon.collectors.servers.slots import Slot
 from tests.servers.harness import Mock, Watcher, running
 from tests.support.running import eventually
 
 IDLE = {"/health": {}, "/props": {}, "/slots": []}
 
 
-def endless(head, piece, pause=0):
+def endless(head, piece):
     def write(stream):
         stream.write(head)
         for chunk in itertools.repeat(piece):
             stream.write(chunk)
-            time.sleep(pause)
 
     return write
 
 
 def test_a_reply_that_drips_meets_the_deadline(mock):
-    mock.routes["/slots"] = endless(b"HTTP/1.0 200 OK\r\n\r\n", b" ", 0.05)
+    def drip(stream):
+        stream.write(b"HTTP/1.0 200 OK\r\n\r\n")
+        for _ in range(200):
+            stream.write(b" ")
+            time.sleep(0.05)
+
+    mock.routes["/slots"] = drip
     with pytest.raises(Silent):
         Client(mock.endpoint, timeout=0.3).get("/slots")
+
+
+def test_an_oversized_reply_is_refused_and_never_cut_short(mock):
+    mock.routes["/metrics"] = endless(b"HTTP/1.0 200 OK\r\n\r\n", b"tokens 1\n" * 8192)
+    with pytest.raises(BadReply, match="/metrics answered with more than 16 MiB"):
+        Client(mock.endpoint).get("/metrics")
+
+
+@pytest.mark.parametrize("depth", [-1, 2**63, math.inf, math.nan, "7", [7]])
+def test_an_implausible_count_is_left_out(depth):
+    slot = Slot.parse({"n_prompt_tokens": depth, "n_ctx": 4096})
+    assert (slot.depth, slot.capacity) == (None, 4096)
 
 
 @pytest.mark.parametrize(
