@@ -73,11 +73,13 @@ class PerfStatReader:
 
     def _take(self, event: Event, count: int | None) -> set[Event]:
         """perf writes line by line, and only a whole interval keeps counter and clock in step."""
-        counted = self._end_interval() if event in self._interval else set()
+        counted: set[Event] = set()
+        if event in self._interval:  # the last interval lacked a line
+            counted |= self._end_interval()
         self._interval[event] = count
-        return (
-            counted | self._end_interval() if len(self._interval) == len(self._events) else counted
-        )
+        if len(self._interval) == len(self._events):
+            counted |= self._end_interval()
+        return counted
 
     def _end_interval(self) -> set[Event]:
         counts = {event: count for event, count in self._interval.items() if count is not None}

@@ -85,32 +85,20 @@ def test_only_dimm_temperatures_are_taken_from_the_bmc():
     ) == {"P1-DIMMA1": 41, "04-P1 DIMM 1-6": 38}
 
 
-@pytest.fixture
-def ipmitool(tmp_path, monkeypatch):
-    """Sets what a stand-in ipmitool does."""
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-
-    def behave(script):
-        (tmp_path / "ipmitool").write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / "ipmitool").chmod(0o755)
-
-    return behave
-
-
-def test_a_hung_ipmitool_is_killed_backed_off_from_and_tried_again(ipmitool, monkeypatch):
+def test_a_hung_ipmitool_is_killed_backed_off_from_and_tried_again(stand_in, monkeypatch):
     monkeypatch.setattr(bmc.BmcCollector, "deadline", 6)
-    ipmitool("trap '' TERM; sleep 100")
+    stand_in("ipmitool", "trap '' TERM; sleep 100")
     collector = opened(bmc.BmcCollector, Host())
     assert "did not finish" in Reading(collector).health.reason
     assert collector.period == 2 * bmc.PERIOD_SECONDS
-    ipmitool("echo 'DIMMA1 Temp,39,degrees C,ok'")
+    stand_in("ipmitool", "echo 'DIMMA1 Temp,39,degrees C,ok'")
     assert Reading(collector)[dimm.TEMPERATURE] == {"DIMMA1": 39}
     assert collector.period == bmc.PERIOD_SECONDS
     collector.close()
 
 
-def test_endless_output_from_a_tool_is_not_kept(ipmitool):
-    ipmitool("head -c 30000000 /dev/zero | tr '\\0' x")
+def test_endless_output_from_a_tool_is_not_kept(stand_in):
+    stand_in("ipmitool", "head -c 30000000 /dev/zero | tr '\\0' x")
     assert "printed more than" in read(bmc.BmcCollector, Host()).health.reason
 
 

@@ -135,14 +135,20 @@ def test_a_scaled_count_never_falls(steps):
     assert seen == sorted(seen)
 
 
-def test_perf_stat_is_read_in_whole_intervals(tmp_path, monkeypatch):
+def test_perf_stat_is_read_in_whole_intervals(stand_in):
     script = "echo '1.0;CPU0;5;;e0'; sleep 0.2; echo '1.0;CPU0;10;;e1'; echo '2.0;CPU0;5;;e0'; cat"
-    (tmp_path / "perf").write_text(f"#!/bin/sh\n{script}\n")
-    (tmp_path / "perf").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    stand_in("perf", script)
     counter, clock = (Event("uncore_imc_0", config, 0, 0) for config in (0x86, 0xFF))
     reader = PerfStatReader(Host(), [counter, clock])
     assert reader.read() == {counter: 5, clock: 10}
+    reader.close()
+
+
+def test_an_interval_that_lacks_a_line_ends_when_the_next_begins(stand_in):
+    stand_in("perf", "echo '1.0;CPU0;5;;e0'; echo '2.0;CPU0;7;;e0'; cat")
+    counter, clock = (Event("uncore_imc_0", config, 0, 0) for config in (0x86, 0xFF))
+    reader = PerfStatReader(Host(), [counter, clock])
+    assert reader.read() == {counter: 5}
     reader.close()
 
 
