@@ -72,11 +72,12 @@ def test_a_slow_sag_after_a_level_start_is_not_put_down_to_depth(start, sag_seco
     assert slowdowns(scene) == [("warning", "unknown")] and scene.open
 
 
-def test_small_losses_to_depth_and_to_drafts_do_not_add_up_to_an_alarm():
+@pytest.mark.parametrize("drift", [1, 0.88])
+def test_small_losses_to_depth_and_to_drafts_do_not_add_up_to_an_alarm(drift):
     scene = Scene(5)
     for depth in (4000, 8000, 14_800):
         scene.decoding(2 * 200_000 / depth, depth, per_step=2).run(120)
-    scene.decoding(1.72 * 200_000 / 18_200, 18_200, per_step=1.72).run(300)
+    scene.decoding(drift * 1.72 * 200_000 / 18_200, 18_200, per_step=1.72).run(300)
     assert slowdowns(scene) == [("info", "context_depth")]
 
 

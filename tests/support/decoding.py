@@ -12,11 +12,8 @@ class Server:
     """A pass takes twice as long at `halved_at` tokens of context as at none."""
 
     def __init__(self, dice, halved_at):
-        self.scene, self._dice, self._halved_at = (
-            Scene(dice.choice([2, 5, 10, 15])),
-            dice,
-            halved_at,
-        )
+        self._dice, self._halved_at = dice, halved_at
+        self.scene = Scene(dice.choice([2, 5, 10, 15]))
         self._passes, self._noise = dice.choice([8, 20, 35, 80]), dice.uniform(0.01, 0.06)
         self._drafts, self._wander = dice.random() < 0.3, 0
         self.depth = dice.choice([50, 1000, 4000, 10_000])
