@@ -149,10 +149,11 @@ def _servers(document: Document) -> list[str]:
 
 def _sources(document: Document, verbose: bool) -> list[str]:
     rows, rest = [], []
+    wanted = (*MAIN_SOURCES, "server") if series(document, "server_up") else MAIN_SOURCES
     for name, source in document["collectors"].items():
         state = source["state"]
         if state in ("denied", "failed", "stale") or (
-            state != "ok" and (verbose or name in MAIN_SOURCES)
+            state != "ok" and (verbose or name in wanted)
         ):
             rows.append([safe(name), safe(state), safe(source.get("reason", ""))])
             if (remedy := source.get("remedy")) and remedy not in document.get("blind", {}).get(

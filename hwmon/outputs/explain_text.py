@@ -4,6 +4,15 @@ from hwmon import units
 from hwmon.outputs.text import badge, dim, finding_lines, heading, safe, table
 from hwmon.outputs.verdict import Document
 
+_NO_SPEED = {
+    "loading": "is loading its model",
+    "down": "is down",
+    "unreadable": "does not show hwmon its speed, and may or may not be decoding",
+    "prefill": "is reading a prompt, and is not decoding yet",
+    "too_few_tokens": "is at work, but has not decoded steadily for long enough to be timed",
+    "not_decoding": "is not decoding",
+}
+
 
 def _speed_line(document: Document) -> str:
     speed, baseline = document["tokens_per_second"], document["baseline_tokens_per_second"]
@@ -13,8 +22,9 @@ def _speed_line(document: Document) -> str:
     if slowdown := document["slowdown"]:
         return f"{name} is slow: {safe(slowdown['summary'])}."
     if speed is None:
-        later = not document["likeliest"] and "origin" not in document
-        return f"{name} is not decoding." + " Run this in the middle of a long request." * later
+        why = document["why_no_speed"]
+        later = why != "unreadable" and not document["likeliest"] and "origin" not in document
+        return f"{name} {_NO_SPEED[why]}." + " Run this in the middle of a long request." * later
     if baseline is None:
         return f"{name}: {units.speed(speed)} tokens/s. No baseline yet: hwmon run learns one."
     return (

@@ -9,6 +9,7 @@ from hwmon.findings import INFO, Finding, worst_first
 from hwmon.rules.causes import FAULTS, faults_slowing
 from hwmon.rules.context import Context
 from hwmon.rules.decode_slow import pace_and_baseline
+from hwmon.rules.pace import WINDOW_SECONDS
 from hwmon.rules.suspects import Suspect, instructions_per_cycle, survey
 
 
@@ -42,6 +43,7 @@ def explain(
     return {
         "server": server or None,
         "tokens_per_second": pace and round(pace.speed, 2),
+        "why_no_speed": _why_no_speed(context, server, health) if server and not pace else None,
         "baseline_tokens_per_second": baseline and round(baseline.like.speed, 2),
         "instructions_per_cycle": instructions_per_cycle(context, server),
         "slowdown": slow and slow.document(),
@@ -51,6 +53,25 @@ def explain(
         "ruled_out": [{"suspect": s.title, "figure": figure} for s, figure in cleared],
         "unchecked": [_unchecked(suspect, figure, health) for suspect, figure in unseen],
     }
+
+
+def _why_no_speed(context: Context, server: str, health: Mapping[str, Health]) -> str:
+    history = context.history
+    if history.value(metrics.LOADING, server):
+        return "loading"
+    if history.value(metrics.UP, server) == 0:
+        return "down"
+    busy = history.value(metrics.BUSY, server)
+    if busy == 0 or history.value(metrics.SLEEPING, server):
+        return "not_decoding"
+    # The count of tokens stands still, and is not withdrawn, when a server stops telling it.
+    blind = busy is None and "server" in health and health["server"].reason
+    if blind or history.value(metrics.TOKENS, server) is None:
+        return "unreadable"
+    if busy and history.value(metrics.PREFILLING, server) == busy:
+        return "prefill"
+    working = busy or history.rate(metrics.TOKENS, WINDOW_SECONDS, server)
+    return "too_few_tokens" if working else "not_decoding"
 
 
 def _unchecked(suspect: Suspect, figure: str, health: Mapping[str, Health]) -> dict[str, str]:

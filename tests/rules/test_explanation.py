@@ -1,0 +1,48 @@
+import click
+import pytest
+
+from hwmon.collectors.health import Denied
+from hwmon.collectors.servers.metrics import BUSY, LOADING, PREFILLING, SLEEPING, TOKENS, UP
+from hwmon.outputs.explain_text import explain_lines
+from hwmon.rules.explanation import explain
+from tests.support.bench import Scene
+
+
+def explained(levels, health=None):
+    scene = Scene()
+    for metric, level in ({UP: 1} | levels).items():
+        scene.set(metric, level, "llama")
+    return explain(scene.run(4).engine.context, [], health or {})
+
+
+@pytest.mark.parametrize(
+    ("levels", "why", "words"),
+    [
+        ({UP: 0, LOADING: 1}, "loading", "is loading"),
+        ({UP: 0, TOKENS: 0}, "down", "is down"),
+        ({}, "unreadable", "may or may not be decoding"),
+        ({BUSY: 1}, "unreadable", "may or may not be decoding"),
+        ({BUSY: 1, PREFILLING: 1, TOKENS: 0}, "prefill", "is reading a prompt"),
+        ({BUSY: 2, PREFILLING: 1, TOKENS: 20}, "too_few_tokens", "is at work"),
+        ({TOKENS: 20}, "too_few_tokens", "is at work"),
+        ({BUSY: 0}, "not_decoding", "is not decoding"),
+        ({SLEEPING: 1}, "not_decoding", "is not decoding"),
+        ({TOKENS: 0}, "not_decoding", "is not decoding"),
+    ],
+)
+def test_a_missing_speed_is_put_down_to_its_reason(levels, why, words):
+    document = explained(levels)
+    assert (document["tokens_per_second"], document["why_no_speed"]) == (None, why)
+    assert words in explain_lines(document)[0]
+
+
+def test_a_server_that_has_stopped_telling_is_not_called_idle():
+    document = explained({TOKENS: 0}, {"server": Denied("the key was refused").health})
+    assert document["why_no_speed"] == "unreadable"
+    assert "Run this" not in explain_lines(document)[0]
+
+
+def test_a_speed_needs_no_excuse():
+    document = explain(Scene().decoding(30).run(60).engine.context, [], {})
+    assert (document["tokens_per_second"], document["why_no_speed"]) == (30, None)
+    assert not [line for line in explain_lines(document) if click.unstyle(line).endswith(" ")]
