@@ -8,7 +8,8 @@ import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 _CACHE = Path(os.environ.get("HWMON_TOOLS", "~/.cache/hwmon-tools")).expanduser()
-_PLACES = (_CACHE / "debian/usr/bin", _CACHE / "debian/usr/sbin", _CACHE / "llama/bin", "/usr/sbin")
+_CACHED = ("debian/usr/bin", "debian/usr/sbin", "llama/bin", "ollama/bin")
+_PLACES = (*(_CACHE / place for place in _CACHED), "/usr/sbin")
 
 
 def find_tool(*names):
