@@ -65,12 +65,19 @@ def stated_endpoint(
     elif address := option(arguments, "--listen", "-listen") or (
         environment.get("OLLAMA_HOST") if kind == "ollama" else None
     ):
-        host, _, port = address.removeprefix("http://").partition(":")
+        host, port = _host_and_port(address)
     if host and host.endswith(".sock"):
         return Endpoint(host, None)
     if port and not (port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 65536):
         return None
     return Endpoint.bound_to(host or "", int(port) if port else _DEFAULT_PORTS[kind])
+
+
+def _host_and_port(address: str) -> tuple[str, str]:
+    """Ollama also takes a URL, and overlooks quotes around it."""
+    place = address.strip(" \"'").removeprefix("http://").partition("/")[0]
+    host, _, port = place[1:].partition("]") if place.startswith("[") else place.partition(":")
+    return host, port.removeprefix(":")
 
 
 def api_prefix(arguments: Sequence[str], environment: Mapping[str, str]) -> str:

@@ -192,3 +192,18 @@ def test_a_wrapper_that_execs_late_is_found_and_one_that_never_served_is_not_mis
 )
 def test_what_counts_as_a_server(command, kind, relay):
     assert (launch.recognise(command.split()), launch.is_relay(command.split())) == (kind, relay)
+
+
+@pytest.mark.parametrize(
+    ("address", "endpoint"),
+    [
+        ("0.0.0.0", "127.0.0.1:11434"),
+        (":9", "127.0.0.1:9"),
+        ("[::]:9", "[::1]:9"),
+        ("[::1]", "[::1]:11434"),
+        ("http://127.0.0.2:9/", "127.0.0.2:9"),
+        ('"localhost:9"', "localhost:9"),
+    ],
+)
+def test_an_address_to_listen_on_is_read_as_people_write_it(address, endpoint):
+    assert str(launch.stated_endpoint("ollama", [], {"OLLAMA_HOST": address})) == endpoint
