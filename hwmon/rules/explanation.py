@@ -64,12 +64,12 @@ def _why_no_speed(context: Context, server: str, health: Mapping[str, Health]) -
     busy = history.value(metrics.BUSY, server)
     if busy == 0 or history.value(metrics.SLEEPING, server):
         return "not_decoding"
+    if busy and history.value(metrics.PREFILLING, server) == busy:
+        return "prefill"
     # The count of tokens stands still, and is not withdrawn, when a server stops telling it.
     blind = busy is None and "server" in health and health["server"].reason
     if blind or history.value(metrics.TOKENS, server) is None:
         return "unreadable"
-    if busy and history.value(metrics.PREFILLING, server) == busy:
-        return "prefill"
     working = busy or history.rate(metrics.TOKENS, WINDOW_SECONDS, server)
     return "too_few_tokens" if working else "not_decoding"
 

@@ -23,6 +23,8 @@ def explained(levels, health=None):
         ({}, "unreadable", "may or may not be decoding"),
         ({BUSY: 1}, "unreadable", "may or may not be decoding"),
         ({BUSY: 1, PREFILLING: 1, TOKENS: 0}, "prefill", "is reading a prompt"),
+        ({BUSY: 1, PREFILLING: 1}, "prefill", "is reading a prompt"),  # at first sight
+        ({BUSY: 1, TOKENS: 0}, "too_few_tokens", "is at work"),
         ({BUSY: 2, PREFILLING: 1, TOKENS: 20}, "too_few_tokens", "is at work"),
         ({TOKENS: 20}, "too_few_tokens", "is at work"),
         ({BUSY: 0}, "not_decoding", "is not decoding"),
@@ -40,6 +42,16 @@ def test_a_server_that_has_stopped_telling_is_not_called_idle():
     document = explained({TOKENS: 0}, {"server": Denied("the key was refused").health})
     assert document["why_no_speed"] == "unreadable"
     assert "Run this" not in explain_lines(document)[0]
+
+
+def test_another_server_s_trouble_does_not_make_a_busy_one_unreadable():
+    document = explained({BUSY: 1, TOKENS: 20}, {"server": Denied("other: refused").health})
+    assert document["why_no_speed"] == "too_few_tokens"
+
+
+def test_no_server_needs_no_excuse():
+    document = explained({UP: None})
+    assert (document["server"], document["why_no_speed"]) == (None, None)
 
 
 def test_a_speed_needs_no_excuse():
