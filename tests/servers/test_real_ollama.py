@@ -5,10 +5,9 @@ import os
 import signal
 import subprocess
 
-import psutil
 import pytest
 
-from tests.servers.harness import PATIENCE, Supervised, Watcher, is_alive
+from tests.servers.harness import PATIENCE, Supervised, Watcher, is_alive, living_descendants
 from tests.support.llama import Client
 from tests.support.running import Daemon, environment_with, eventually, free_port, hwmon
 from tests.support.tools import require_tool
@@ -63,11 +62,7 @@ def serving(ollama, tiny):
 
 
 def runners_of(pid):
-    found = []
-    for process in psutil.Process(pid).children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            found += [process] if process.cmdline()[1:2] == ["runner"] else []
-    return found
+    return living_descendants(pid, lambda process: process.cmdline()[1:2] == ["runner"])
 
 
 def test_it_is_found_and_its_model_is_neither_loaded_nor_kept_loaded(ollama, serving):
