@@ -4,7 +4,9 @@ import contextlib
 import json
 import shlex
 import subprocess
+import time
 import uuid
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +15,8 @@ from tests.support.running import environment_with, eventually
 
 HERE = Path(__file__).parent
 PATIENCE = 120  # seconds; it only bounds a failure
+BOOT_SECONDS = 180  # a boot takes under a minute on two busy cores
+BOOT_TRIES = 2
 SITE = "/opt/hwmon/lib/python3.11/site-packages"
 AS_NOBODY = "setpriv --reuid nobody --regid nogroup --clear-groups"
 CAP_SYS_ADMIN = 1 << 21
@@ -46,9 +50,19 @@ class Guest:
         request.rename(self._out / "requests" / request.name)
         return request.with_suffix(".json")
 
+    def comes_up(self):
+        """False if the emulator runs, but the boot has hung."""
+        reply = self.send("run", "true")
+        # The console appears with the emulator, which may have to wait for the image to be built.
+        eventually(lambda: (self._out / "console.log").exists() or not self._is_running(), 900)
+        give_up = time.monotonic() + BOOT_SECONDS
+        while not reply.exists() and time.monotonic() < give_up:
+            assert self._is_running(), "the guest has stopped"
+            time.sleep(0.1)
+        return reply.exists()
+
     def _ask(self, verb, argument):
         reply = self.send(verb, argument)
-        # The first answer may have to wait for the image to be built.
         eventually(lambda: reply.exists() or not self._is_running(), 900, 0.02)
         assert reply.exists(), "the guest has stopped"
         result = Result(*json.loads(reply.read_text()))
@@ -129,19 +143,31 @@ class Guest:
 
 
 @contextlib.contextmanager
-def booted(scratch):
-    """The guest, with hwmon installed in /opt/hwmon and no hardware plugged in yet."""
-    out = scratch / "out"
+def _started(out):
     (out / "requests").mkdir(parents=True)
     command = [HERE / "guest", "-c", "-s", HERE, "-o", out, "-t", "1800", "python3", "agent.py"]
     with subprocess.Popen(command, env=environment_with(RIG_APPEND="delayacct")) as process:
         guest = Guest(out, lambda: process.poll() is None)
         try:
-            payload.pack(scratch, out / "site.tar")
-            guest.run(_INSTALL)
             yield guest
         finally:
             guest.send("stop")
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(10)
             process.terminate()
+
+
+@contextlib.contextmanager
+def booted(scratch):
+    """The guest, with hwmon installed in /opt/hwmon and no hardware plugged in yet."""
+    payload.pack(scratch, site := scratch / "site.tar")
+    # An emulated boot can hang. Nothing of hwmon is in the guest yet, so a retry hides no fault.
+    for number in range(BOOT_TRIES):
+        with _started(out := scratch / f"out{number}") as guest:
+            if guest.comes_up():
+                site.rename(out / site.name)
+                guest.run(_INSTALL)
+                yield guest
+                return
+        warnings.warn(f"the guest hung while booting: see {out}/console.log", stacklevel=1)
+    raise AssertionError(f"the guest did not boot in {BOOT_TRIES} tries of {BOOT_SECONDS} s")
