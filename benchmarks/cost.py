@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.table import Table
-from hwmon import archive
+from hwmon.capture import archive
 from tests.support.llama import LlamaServer, make_model
 from tests.support.running import HWMON, Daemon, eventually, free_port
 from tests.support.tools import require_shared, require_tool

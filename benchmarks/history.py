@@ -7,10 +7,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from hwmon import series
 from hwmon.collectors.registry import COLLECTORS
 from hwmon.config.settings import Retention
 from hwmon.history.store import Store
+from hwmon.model import series
 from hwmon.outputs.timeline import Point
 from tests.support.bench import START
 

@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from hwmon.collectors import latency
-from hwmon.collectors.host import Host
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.memory import latency
 from tests.support.bench import Reading, opened
 
 TRAFFIC = """

@@ -8,13 +8,13 @@ import time
 from pathlib import Path
 
 from benchmarks.table import Table
-from hwmon.collectors import numa
-from hwmon.collectors.host import Host
-from hwmon.collectors.servers import processes
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.process import numa
+from hwmon.collectors.servers.discovery import processes
 from hwmon.collectors.servers.roster import Target
 from hwmon.config.settings import Settings
 from hwmon.daemon.pipeline import Pipeline
-from hwmon.monitor import Monitor
+from hwmon.engine.monitor import Monitor
 from tests.support.bench import START, FakeClock
 from tests.support.running import HWMON
 from tests.support.trees import Tree

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import psutil
 
-from hwmon.collectors import dimm, dimm_sensors, topology, uncore
 from hwmon.collectors.base import Collector
-from hwmon.collectors.host import Host
+from hwmon.collectors.board import topology
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.memory import dimm, dimm_sensors, uncore
 from hwmon.collectors.servers import metrics as server
 from hwmon.config.settings import Retention, Settings
 from hwmon.daemon.pipeline import Pipeline
-from hwmon.monitor import Monitor
+from hwmon.engine.monitor import Monitor
 from tests.support.bench import FakeClock
 from tests.support.trees import Tree
 

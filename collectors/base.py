@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import ClassVar
 
-from .host import Host
-from .sample import Metric, Sample
-from .servers.roster import Roster
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.sample import Metric, Sample
+from hwmon.collectors.servers.roster import Roster
 
 
 class Collector:

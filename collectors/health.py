@@ -2,7 +2,7 @@
 
 from typing import ClassVar, NamedTuple
 
-from .sample import printable
+from hwmon.collectors.sample import printable
 
 NEEDS_ROOT = "Run hwmon with sudo, or as a service (sudo hwmon install)."
 

@@ -1,27 +1,14 @@
 """Every source. To add one, write its file and name it here."""
 
-from . import (
-    amd_bandwidth,
-    bmc,
-    cgroup,
-    cpu,
-    delays,
-    dimm,
-    dimm_sensors,
-    edac,
-    gpu,
-    inventory,
-    ipc,
-    latency,
-    numa,
-    pressure,
-    process,
-    rapl,
-    server,
-    topology,
-    uncore,
-)
-from .base import Collector
+from hwmon.collectors.base import Collector
+from hwmon.collectors.board import inventory, topology
+from hwmon.collectors.cpu import clocks as cpu
+from hwmon.collectors.cpu import pressure, rapl
+from hwmon.collectors.gpu import nvidia as gpu
+from hwmon.collectors.memory import amd_bandwidth, bmc, dimm, dimm_sensors, edac, latency, uncore
+from hwmon.collectors.process import cgroup, delays, ipc, numa
+from hwmon.collectors.process import tree as process
+from hwmon.collectors.servers import collector as server
 
 COLLECTORS: tuple[type[Collector], ...] = (
     dimm.DimmCollector,

@@ -7,14 +7,17 @@ import threading
 
 import pytest
 
-from hwmon import series, state
-from hwmon.collectors import dimm, gpu, topology, uncore
 from hwmon.collectors.base import Collector
+from hwmon.collectors.board import topology
+from hwmon.collectors.gpu import nvidia as gpu
 from hwmon.collectors.health import Failed, Unsupported
+from hwmon.collectors.memory import dimm, uncore
 from hwmon.collectors.registry import COLLECTORS
 from hwmon.config.settings import Settings
 from hwmon.daemon.pipeline import Pipeline
-from hwmon.monitor import Monitor, look
+from hwmon.engine.monitor import Monitor, look
+from hwmon.history import directory as state
+from hwmon.model import series
 from hwmon.rules import engine
 from tests.support.bench import FakeClock
 from tests.support.nvml import GpuHost, Nvml, geforce

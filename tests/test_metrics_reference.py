@@ -2,7 +2,7 @@ import re
 import subprocess
 import sys
 
-from hwmon.series import CATALOG
+from hwmon.model.series import CATALOG
 from tests.support.tools import REPOSITORY
 
 DOCS = REPOSITORY / "docs"

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hwmon.collectors import perf_stat, procfs, topology
+from hwmon.collectors.board import topology
+from hwmon.collectors.host import perf_stat, procfs
 from hwmon.collectors.sample import Tally
 from hwmon.history.recent import Series
 from tests.support.parsers import PARSERS, survives

@@ -22,12 +22,16 @@ from tests.support.tools import REPOSITORY, require_tool
 
 # Each part may import only from the lines above its own.
 LAYERS = (
-    "__init__ collectors errors findings units web",
-    "archive config install series snapshot",
-    "demo history sampler",
+    "__init__ collectors",
+    "model",
+    "config",
+    "history",
+    "speed",
     "rules",
-    "monitor outputs state supervisor",
-    "capture daemon replay",
+    "engine",
+    "bench capture supervisor",
+    "outputs",
+    "daemon",
     "cli",
     "__main__",
 )
@@ -44,7 +48,7 @@ def imported_parts(path):
 
 def test_imports_run_one_way():
     for path in (REPOSITORY / "collectors").rglob("*.py"):
-        assert list(imported_parts(path)) == [], path
+        assert set(imported_parts(path)) <= {"collectors"}, path
     for path in (REPOSITORY / "hwmon").rglob("*.py"):
         part = path.relative_to(REPOSITORY / "hwmon").parts[0].removesuffix(".py")
         for other in set(imported_parts(path)) - {part}:
@@ -62,7 +66,7 @@ def test_the_docs_name_every_finding_command_source_and_key():
         text = "".join((REPOSITORY / "docs" / page).read_text() for page in pages)
         return set(re.findall(r"\w+", " ".join(re.findall("`([^`\n]+)`", text))))
 
-    rules = "".join(path.read_text() for path in (REPOSITORY / "hwmon/rules").glob("*.py"))
+    rules = "".join(path.read_text() for path in (REPOSITORY / "hwmon/rules").rglob("*.py"))
     ids = set(re.findall(r'(?:Finding|_advice)\(\s*"(\w+)"', rules))
     assert len(ids) > 20 and ids - quoted("findings.md") == set()
     assert set(COMMANDS) - quoted("commands.md") == set()
@@ -128,7 +132,7 @@ def test_a_wheel_built_from_the_sdist_holds_only_hwmon_and_measures_latency(sour
         names = [name for name in archive.namelist() if ".dist-info/" not in name]
     assert {name.partition("/")[0] for name in names} == {"hwmon"}
     shipped = (
-        "outputs/page.css",
+        "outputs/web/page.css",
         "systemd/hwmon.service",
         "systemd/config.yaml",
         "dashboards/fleet.json",

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from hwmon import install
 from hwmon.config.schema import load
 from hwmon.config.settings import Settings
+from hwmon.daemon import install
 from tests.support.running import hwmon
 from tests.support.tools import REPOSITORY, require_tool
 

@@ -1,6 +1,6 @@
 """The series that describe a server."""
 
-from ..sample import Metric
+from hwmon.collectors.sample import Metric
 
 
 def _metric(name: str, help: str, *labels: str) -> Metric:

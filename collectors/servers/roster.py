@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .endpoint import Endpoint
-from .logs import CACHE_PATTERN, LogFacts
-from .unit import UnitState
+from hwmon.collectors.servers.discovery.unit import UnitState
+from hwmon.collectors.servers.transport.endpoint import Endpoint
+from hwmon.collectors.servers.watch.logs import CACHE_PATTERN, LogFacts
 
 KINDS = ("llama", "vllm", "sglang", "ollama", "llama-swap")
 

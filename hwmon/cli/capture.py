@@ -14,7 +14,7 @@ def capture(file: str | None, output: str | None) -> int:
 
     The archive holds no serial number, host name or key. Run it with sudo.
     """
-    from hwmon.capture import capture
+    from hwmon.capture.pack import capture
 
     path = output or file or "hwmon-capture.tar.gz"
     archive = io.BytesIO()

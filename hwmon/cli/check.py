@@ -4,8 +4,8 @@ import click
 
 from hwmon.cli import options
 from hwmon.cli.daemon_client import ask_daemon
-from hwmon.findings import EXIT_CODES
-from hwmon.outputs.check_text import check_lines
+from hwmon.model.findings import EXIT_CODES
+from hwmon.outputs.terminal.check import check_lines
 
 
 @click.command()

@@ -6,7 +6,7 @@ from typing import Any
 
 from hwmon.cli.options import config_path, shared
 from hwmon.config.values import DEFAULT_ADDRESS, format_address
-from hwmon.errors import UserError
+from hwmon.model.errors import UserError
 
 TIMEOUT_SECONDS = 2.0
 MAX_REPLY_BYTES = 32 << 20

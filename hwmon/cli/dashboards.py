@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from hwmon.errors import UserError
+from hwmon.model.errors import UserError
 
 SHIPPED = Path(__file__).parent.with_name("dashboards")
 

@@ -21,12 +21,12 @@ def demo(listen: tuple[str, int], speed: float) -> int:
 
     The readings are made up. The rules, the page and /metrics are the real ones.
     """
-    from hwmon import demo as story
     from hwmon.config.settings import Settings
     from hwmon.daemon.http import HttpServer
     from hwmon.daemon.pipeline import Pipeline
     from hwmon.daemon.signals import Signals
-    from hwmon.monitor import Monitor
+    from hwmon.engine import demo as story
+    from hwmon.engine.monitor import Monitor
 
     logging.basicConfig(level=logging.INFO, format="simulated: %(message)s")
     signals, server = Signals(), HttpServer(listen)

@@ -6,9 +6,9 @@ from hwmon.cli import options
 from hwmon.cli.daemon_client import ask_daemon
 from hwmon.cli.period import Period, period_options
 from hwmon.cli.server_options import named_target, server_options
-from hwmon.collectors.servers.endpoint import Endpoint
-from hwmon.findings import EXIT_CODES
-from hwmon.outputs.explain_text import explain_lines
+from hwmon.collectors.servers.transport.endpoint import Endpoint
+from hwmon.model.findings import EXIT_CODES
+from hwmon.outputs.terminal.explain import explain_lines
 
 
 @click.command()

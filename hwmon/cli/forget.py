@@ -1,7 +1,7 @@
 import click
 
-from hwmon import state
 from hwmon.cli import options
+from hwmon.history import directory as state
 
 
 @click.command()

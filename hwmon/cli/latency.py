@@ -3,7 +3,7 @@ import json
 import click
 
 from hwmon.cli import options
-from hwmon.findings import EXIT_CODES
+from hwmon.model.findings import EXIT_CODES
 
 ROUNDS = 9
 
@@ -15,13 +15,13 @@ ROUNDS = 9
 def latency(as_json: bool) -> int:
     """Measure the memory latency of each pair of NUMA nodes."""
     from hwmon.collectors.health import OK, health_of
-    from hwmon.collectors.latency import LatencyCollector
+    from hwmon.collectors.memory.latency import LatencyCollector
     from hwmon.collectors.sample import Labels, Metric, Sample
     from hwmon.collectors.servers.roster import Roster
-    from hwmon.outputs.text import latency_matrix, safe
+    from hwmon.model.snapshot import Snapshot
+    from hwmon.outputs.terminal.text import latency_matrix, safe
     from hwmon.outputs.verdict import series
-    from hwmon.rules.dimms import median
-    from hwmon.snapshot import Snapshot
+    from hwmon.rules.memory.dimms import median
 
     host = options.open_host()
     probe, health = LatencyCollector(host, Roster()), OK

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from hwmon import monitor, state
 from hwmon.cli.options import load_settings, open_host
 from hwmon.collectors.servers.roster import Target
+from hwmon.engine import monitor
+from hwmon.history import directory as state
 
 
 def look(seconds: float, target: Target | None = None) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -10,7 +10,7 @@ import click
 
 from hwmon import __version__
 from hwmon.cli.options import config_option, daemon_option, root_option
-from hwmon.errors import ConfigError, UserError
+from hwmon.model.errors import ConfigError, UserError
 
 # click would exit 2 on a usage error and Python 1 on a crash: CRITICAL and WARNING to Nagios.
 EXIT_UNKNOWN = 3

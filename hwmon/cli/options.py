@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hwmon.config import values
-from hwmon.errors import UserError
+from hwmon.model.errors import UserError
 
 if TYPE_CHECKING:
-    from hwmon.collectors.host import Host
+    from hwmon.collectors.host.machine import Host
     from hwmon.config.settings import Settings
 
 SYSTEM_CONFIG = "/etc/hwmon/config.yaml"
@@ -97,7 +97,7 @@ def root_directory() -> str:
     if os.path.isfile(root):
         import tempfile
 
-        from hwmon.archive import unpack
+        from hwmon.capture.archive import unpack
 
         scratch = tempfile.TemporaryDirectory(prefix="hwmon-", ignore_cleanup_errors=True)
         root = click.get_current_context().with_resource(scratch)
@@ -116,6 +116,6 @@ def is_empty(directory: str) -> bool:
 
 
 def open_host() -> "Host":
-    from hwmon.collectors.host import Host
+    from hwmon.collectors.host.machine import Host
 
     return Host(root_directory())

@@ -11,12 +11,12 @@ import click
 
 from hwmon.cli.options import Value, load_settings, state_dir_option
 from hwmon.config import values
-from hwmon.errors import UserError
+from hwmon.model.errors import UserError
 
 if TYPE_CHECKING:
+    from hwmon.engine.replay import Replay
     from hwmon.history.database import Database
     from hwmon.history.spool import Spool
-    from hwmon.replay import Replay
 
 DEFAULT_SECONDS = 7200
 
@@ -62,7 +62,7 @@ class Period(NamedTuple):
         return start, end
 
     def database(self) -> "Database":
-        from hwmon import state
+        from hwmon.history import directory as state
         from hwmon.history.database import Database
 
         return Database.for_reading(
@@ -70,8 +70,8 @@ class Period(NamedTuple):
         )
 
     def replay(self, on_round: Any = None) -> "Replay":
+        from hwmon.engine.replay import replay
         from hwmon.history.spool import Spool
-        from hwmon.replay import replay
 
         if self.file and (self.prometheus or self.state_dir or self.since or self.until):
             raise click.UsageError("A file is replayed whole: give it alone, or give a period.")

@@ -4,8 +4,8 @@ import click
 
 from hwmon.cli import options
 from hwmon.cli.period import Period, period_options
-from hwmon.findings import EXIT_CODES
-from hwmon.outputs.text import replay_lines
+from hwmon.model.findings import EXIT_CODES
+from hwmon.outputs.terminal.text import replay_lines
 
 
 @click.command()

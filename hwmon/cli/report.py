@@ -18,8 +18,8 @@ from hwmon.cli.period import Period, period_options
 @options.config_option
 def report(output: str | None, period: Period) -> int:
     """Write a past period, or a recording (FILE), as one HTML file."""
-    from hwmon.outputs import page
     from hwmon.outputs.timeline import Timeline
+    from hwmon.outputs.web import page
     from hwmon.rules.engine import Engine, Judgement
 
     if output and period.file and os.path.realpath(output) == os.path.realpath(period.file):

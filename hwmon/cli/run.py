@@ -8,7 +8,7 @@ import click
 from hwmon.cli import options
 from hwmon.cli.options import Value
 from hwmon.cli.server_options import named_target, server_options
-from hwmon.collectors.servers.endpoint import Endpoint
+from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.config import values
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import click
 
 from hwmon.cli.options import Value
 from hwmon.collectors.sample import printable
-from hwmon.collectors.servers.endpoint import Endpoint
+from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.config import values
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ import click
 
 from hwmon.cli import options
 from hwmon.cli.daemon_client import ask_daemon, fetch, find_daemon
-from hwmon.outputs.watch_text import frame
+from hwmon.outputs.terminal.watch import frame
 
 REFRESH_SECONDS = 1.0
 View = Callable[[], tuple[dict[str, Any], list[dict[str, Any]]]]
@@ -33,8 +33,8 @@ def _daemon_view(address: tuple[str, int]) -> View:
 def _own_view() -> View:
     import logging
 
-    from hwmon import state
-    from hwmon.monitor import Monitor
+    from hwmon.engine.monitor import Monitor
+    from hwmon.history import directory as state
     from hwmon.outputs.timeline import Timeline
 
     logging.disable()  # it would write over the screen

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import yaml
 
-from hwmon.errors import ConfigError
+from hwmon.model.errors import ConfigError
 
 MAX_BYTES = 256 << 10
 MAX_DEPTH = 16

@@ -9,13 +9,13 @@ from urllib.parse import urlsplit
 
 from hwmon.collectors.registry import COLLECTORS
 from hwmon.collectors.sample import printable
-from hwmon.collectors.servers.endpoint import Endpoint
 from hwmon.collectors.servers.roster import KINDS, Target
+from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.config import values
 from hwmon.config.document import Invalid, Node, parse, read_text
 from hwmon.config.settings import Channel, Retention, Settings, Supervision
-from hwmon.errors import ConfigError
-from hwmon.findings import ADVICE, SEVERITIES
+from hwmon.model.errors import ConfigError
+from hwmon.model.findings import ADVICE, SEVERITIES
 
 T = TypeVar("T")
 Parser = Callable[[str, Node], T]  # takes the key's name, for messages

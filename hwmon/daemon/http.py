@@ -14,7 +14,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 from hwmon.config.values import format_address
-from hwmon.errors import UserError
+from hwmon.model.errors import UserError
 
 MAX_CONNECTIONS = 128
 MAX_REQUEST_BYTES = 16 << 10

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Sequence
 
-from hwmon import state
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Settings
 from hwmon.daemon.routes import Routes
-from hwmon.findings import INFO
+from hwmon.engine.monitor import Monitor, Round
+from hwmon.history import directory as state
 from hwmon.history.store import Store
-from hwmon.monitor import Monitor, Round
+from hwmon.model.findings import INFO
 from hwmon.outputs.fan import FanFile
 from hwmon.outputs.notifications import Notifier
 

@@ -8,8 +8,8 @@ import pwd
 import threading
 from collections.abc import Iterable
 
-from hwmon.collectors.syscalls import call_libc
-from hwmon.errors import ConfigError
+from hwmon.collectors.host.syscalls import call_libc
+from hwmon.model.errors import ConfigError
 
 CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_SYS_PTRACE = 1, 2, 19
 _VERSION_3 = 0x20080522

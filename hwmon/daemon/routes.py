@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 from hwmon.collectors.health import Health
 from hwmon.daemon.http import Response, refusal
-from hwmon.findings import Finding
-from hwmon.monitor import Monitor, Round
+from hwmon.engine.monitor import Monitor, Round
+from hwmon.model.findings import Finding
+from hwmon.model.snapshot import Snapshot
 from hwmon.outputs.exposition import CONTENT_TYPE, Exposition
 from hwmon.outputs.timeline import Timeline
-from hwmon.snapshot import Snapshot
 
 MAX_INCIDENTS = 200
 LATE_SECONDS = 30.0
@@ -65,7 +65,7 @@ class Routes:
         if path == "/api/v1/timeline":
             return _json(snapshot.heading() | {"points": [point._asdict() for point in points]})
         if path == "/":
-            from hwmon.outputs import page
+            from hwmon.outputs.web import page
 
             html = page.live(snapshot, points, incidents, period)
             return Response(html.encode(), "text/html; charset=utf-8", headers=page.HEADERS)

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from hwmon import __version__, state
-from hwmon.collectors import delays
+from hwmon import __version__
 from hwmon.collectors.health import Unavailable
-from hwmon.collectors.host import Host
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.process import delays
 from hwmon.config.settings import Settings
 from hwmon.config.values import format_address
 from hwmon.daemon import privileges
@@ -20,8 +20,9 @@ from hwmon.daemon.outlet import Outlet
 from hwmon.daemon.pipeline import Pipeline
 from hwmon.daemon.sd_notify import ServiceManager
 from hwmon.daemon.signals import Signals
-from hwmon.errors import ConfigError, UserError
-from hwmon.monitor import Monitor
+from hwmon.engine.monitor import Monitor
+from hwmon.history import directory as state
+from hwmon.model.errors import ConfigError, UserError
 from hwmon.outputs.verdict import headline
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from typing import Any
 from urllib.parse import quote
 
 from hwmon.config.settings import Retention
-from hwmon.errors import UserError
-from hwmon.findings import Finding
 from hwmon.history import chunk
+from hwmon.model.errors import UserError
+from hwmon.model.findings import Finding
 
 FILE_NAME = "history.sqlite"
 FORMAT_VERSION = 1

@@ -5,11 +5,11 @@ import json
 import sqlite3
 from collections.abc import Iterator
 
-from hwmon import series
 from hwmon.history.chunk import Column
 from hwmon.history.database import Database
 from hwmon.history.spool import Spool
-from hwmon.snapshot import plain
+from hwmon.model import series
+from hwmon.model.snapshot import plain
 
 
 def stored_columns(database: Database, start: float, end: float) -> Iterator[Column]:

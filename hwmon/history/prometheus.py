@@ -7,9 +7,9 @@ from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from hwmon.collectors.sample import printable
-from hwmon.errors import UserError
 from hwmon.history.spool import Spool
-from hwmon.web import open_url
+from hwmon.model.errors import UserError
+from hwmon.model.web import open_url
 
 SLICE_SECONDS = 900
 MAX_DAYS = 31

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from hwmon.collectors.sample import printable
-from hwmon.errors import UserError
 from hwmon.history.spool import LATEST_TIME, MAX_SERIES, Row, Spool
+from hwmon.model.errors import UserError
 
 MAX_LINE_CHARACTERS = 1 << 20
 MAX_BYTES = 32 << 30  # unpacked; a week of a large machine is about 10 GiB

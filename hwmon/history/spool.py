@@ -6,9 +6,9 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from hwmon import series
 from hwmon.collectors.sample import Labels, Metric, Sample, printable
-from hwmon.errors import UserError
+from hwmon.model import series
+from hwmon.model.errors import UserError
 
 MAX_SERIES = 50_000
 ROUND_SECONDS = 0.9  # samples closer together than this are judged together

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 from hwmon.collectors.health import OK, Health
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Retention
-from hwmon.errors import UserError
-from hwmon.findings import Finding
 from hwmon.history import chunk
 from hwmon.history.database import FILE_NAME, Database, is_damage, set_aside
 from hwmon.history.spool import parse_knowledge
+from hwmon.model.errors import UserError
+from hwmon.model.findings import Finding
 
 FLUSH_SECONDS = 25.0
 NEWS_SECONDS = 3.0

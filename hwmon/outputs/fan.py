@@ -5,10 +5,10 @@ import os
 import shutil
 import subprocess
 
-from hwmon.collectors import dimm
-from hwmon.collectors.command import tool_environment
 from hwmon.collectors.health import OK, Health
-from hwmon.snapshot import Snapshot
+from hwmon.collectors.host.command import tool_environment
+from hwmon.collectors.memory import dimm
+from hwmon.model.snapshot import Snapshot
 
 HOT_MILLIDEGREES = 127_000
 SILENCE_SECONDS = 15

@@ -11,12 +11,12 @@ import urllib.error
 from collections import deque
 from collections.abc import Sequence
 
-from hwmon.collectors.command import tool_environment
 from hwmon.collectors.health import OK, Health
+from hwmon.collectors.host.command import tool_environment
 from hwmon.config.settings import Channel
-from hwmon.findings import CRITICAL, SEVERITIES, Finding
-from hwmon.snapshot import SCHEMA
-from hwmon.web import open_url
+from hwmon.model.findings import CRITICAL, SEVERITIES, Finding
+from hwmon.model.snapshot import SCHEMA
+from hwmon.model.web import open_url
 
 BURST, REFILL_SECONDS = 10, 30.0
 RETRY_SECONDS = (1, 2, 5, 15, 60, 300)

@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from hwmon import series
-from hwmon.collectors import latency
+from hwmon.collectors.memory import latency
 from hwmon.collectors.sample import Sample
+from hwmon.model import series
 from hwmon.rules.context import Context
-from hwmon.rules.dimm_throttling import worst_share
-from hwmon.rules.dimms import all_dimms
+from hwmon.rules.memory.dimm_throttling import worst_share
+from hwmon.rules.memory.dimms import all_dimms
 
 STEP_SECONDS = 4.0
 MAX_POINTS = 1200

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from hwmon import units
+from hwmon.model import units
 
 Document = dict[str, Any]
 MAIN_SOURCES = ("dimm", "uncore", "latency")

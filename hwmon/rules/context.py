@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Settings
-from hwmon.findings import Finding
 from hwmon.history.recent import History, Series
+from hwmon.model.findings import Finding
 
 T = TypeVar("T")
 Learned = dict[str, dict[str, Any]]  # topic to plain JSON data; it outlives restarts

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Settings
-from hwmon.findings import Finding
 from hwmon.history.recent import History
+from hwmon.model.findings import Finding
 from hwmon.rules.context import Context, Learned
 from hwmon.rules.registry import LEARNERS, RULES
 

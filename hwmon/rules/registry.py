@@ -1,22 +1,21 @@
 """Every rule. To add one, write its file and name it here."""
 
-from hwmon.rules import (
-    advice,
-    cpu_limits,
-    decode_slow,
+from hwmon.rules.board import advice, hardware_changes
+from hwmon.rules.context import Learner, Rule
+from hwmon.rules.cpu import limits as cpu_limits
+from hwmon.rules.cpu import scheduling
+from hwmon.rules.diagnosis import decode_slow
+from hwmon.rules.gpu import faults as gpu_faults
+from hwmon.rules.memory import (
     dimm_heating,
     dimm_throttling,
     dimms,
-    faulting,
-    gpu_faults,
-    hardware_changes,
-    memory_latency,
     numa_placement,
-    scheduling,
-    server_health,
     throttle_learning,
 )
-from hwmon.rules.context import Learner, Rule
+from hwmon.rules.memory import latency as memory_latency
+from hwmon.rules.server import faulting
+from hwmon.rules.server import health as server_health
 
 RULES: tuple[Rule, ...] = (
     dimms.throttle_points,

@@ -11,12 +11,12 @@ from functools import partial
 
 import psutil
 
-from hwmon.collectors.procfs import live_stat
+from hwmon.collectors.host.procfs import live_stat
+from hwmon.collectors.host.syscalls import call_libc
 from hwmon.collectors.sample import printable
-from hwmon.collectors.servers import launch
-from hwmon.collectors.servers.logs import LogFacts, pump
+from hwmon.collectors.servers.discovery import launch
 from hwmon.collectors.servers.roster import Roster, Target
-from hwmon.collectors.syscalls import call_libc
+from hwmon.collectors.servers.watch.logs import LogFacts, pump
 from hwmon.supervisor.policy import NOT_EXECUTABLE, Action, Observation
 from hwmon.supervisor.release import remove_dead_socket
 from hwmon.supervisor.sweeper import Sweeper

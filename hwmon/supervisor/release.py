@@ -7,7 +7,7 @@ import stat
 
 import psutil
 
-from hwmon.collectors.servers.endpoint import Endpoint
+from hwmon.collectors.servers.transport.endpoint import Endpoint
 
 FREED_BYTES_PER_SECOND = 256 << 20
 STEADY_SECONDS = 0.4

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hwmon import series
-from hwmon.collectors import gpu
+from hwmon.collectors.gpu import nvidia as gpu
 from hwmon.collectors.sample import Metric, Sample
 from hwmon.collectors.servers import metrics
 from hwmon.collectors.servers.roster import Roster, Target
+from hwmon.model import series
 from hwmon.rules.engine import Engine
 from hwmon.supervisor.budget import Ledger
 from hwmon.supervisor.driver import Driver

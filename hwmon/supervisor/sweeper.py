@@ -9,7 +9,7 @@ import select
 import subprocess
 from collections.abc import Iterable
 
-from hwmon.collectors.procfs import live_stat
+from hwmon.collectors.host.procfs import live_stat
 
 # A shell costs a tenth of a second Python. It keeps the last line that it was sent, and acts when
 # its input ends. Start times (field 22) keep it from a process that has taken over a PID.

@@ -3,11 +3,11 @@
 import logging
 from collections import deque
 
-from hwmon.collectors.command import CommandMenu, find_tool
 from hwmon.collectors.health import Unavailable
+from hwmon.collectors.host.command import CommandMenu, find_tool
+from hwmon.collectors.host.worker import Worker
 from hwmon.collectors.sample import printable
 from hwmon.collectors.servers.roster import Roster
-from hwmon.collectors.worker import Worker
 from hwmon.supervisor.policy import Action, Observation
 
 log = logging.getLogger(__name__)

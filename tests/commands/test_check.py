@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 
-from hwmon.collectors import inventory
+from hwmon.collectors.board import inventory
 from tests.support.firmware import memory_device, processor, system
 from tests.support.running import (
     Daemon,

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from hwmon.collectors.servers.endpoint import Endpoint
+from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.config.schema import load
 from hwmon.config.settings import Settings
-from hwmon.errors import ConfigError
+from hwmon.model.errors import ConfigError
 from tests.support.running import Daemon, hwmon
 from tests.support.tools import REPOSITORY
 

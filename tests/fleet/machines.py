@@ -6,15 +6,16 @@ import sys
 import time
 from collections import defaultdict
 
-from hwmon import demo, series
-from hwmon.collectors import cgroup
 from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Denied
+from hwmon.collectors.process import cgroup
 from hwmon.collectors.registry import COLLECTORS
 from hwmon.config.settings import Settings
 from hwmon.daemon.http import HttpServer
 from hwmon.daemon.pipeline import Pipeline
-from hwmon.monitor import Monitor
+from hwmon.engine import demo
+from hwmon.engine.monitor import Monitor
+from hwmon.model import series
 from hwmon.outputs.exposition import Exposition
 
 # For each kind of machine: how hot its DIMMs can get, and how long it has run.

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from hwmon.collectors.registry import COLLECTORS
+from hwmon.model.series import CATALOG
 from hwmon.outputs.exposition import Exposition
-from hwmon.series import CATALOG
 from tests.fleet.grafana import DASHBOARDS, NAMES, dashboard, panels
 from tests.support.prometheus import promtool
 from tests.support.running import hwmon

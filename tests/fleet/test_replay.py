@@ -7,10 +7,10 @@ import threading
 
 import pytest
 
-from hwmon import demo
-from hwmon.errors import UserError
+from hwmon.engine import demo
 from hwmon.history import prometheus as reader
 from hwmon.history.spool import Spool
+from hwmon.model.errors import UserError
 from tests.fleet import machines
 from tests.support.prometheus import load, prometheus
 from tests.support.running import finding_ids, hwmon, hwmon_json

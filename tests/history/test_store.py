@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hwmon.collectors import dimm, uncore
+from hwmon.collectors.memory import dimm, uncore
 from hwmon.config.settings import Retention
-from hwmon.findings import Finding
 from hwmon.history import chunk
 from hwmon.history.database import FILE_NAME, Database
 from hwmon.history.store import Store
+from hwmon.model.findings import Finding
 from tests.support.bench import START
 from tests.support.running import eventually, hwmon
 from tests.support.tools import REPOSITORY

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from hwmon.config.settings import Channel
-from hwmon.findings import Finding
+from hwmon.model.findings import Finding
 from hwmon.outputs import notifications
 from hwmon.outputs.notifications import Notifier
 from tests.support.running import Daemon, eventually

@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from hwmon import demo
 from hwmon.collectors.base import Collector
 from hwmon.collectors.servers import metrics as server
 from hwmon.daemon.http import HttpServer
+from hwmon.engine import demo
 from hwmon.outputs.timeline import MAX_POINTS, Point, Timeline
 from tests.support.bench import START
 from tests.support.browser import browse

@@ -5,10 +5,12 @@ import random
 
 import pytest
 
-from hwmon import series
-from hwmon.collectors import cgroup, dimm, latency, process, uncore
+from hwmon.collectors.memory import dimm, latency, uncore
+from hwmon.collectors.process import cgroup
+from hwmon.collectors.process import tree as process
 from hwmon.collectors.servers import metrics as server
-from hwmon.rules.explanation import explain
+from hwmon.model import series
+from hwmon.rules.diagnosis.explanation import explain
 from tests.support import decoding
 from tests.support.bench import Scene
 from tests.support.running import hwmon_json

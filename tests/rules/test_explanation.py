@@ -3,8 +3,8 @@ import pytest
 
 from hwmon.collectors.health import Denied
 from hwmon.collectors.servers.metrics import BUSY, LOADING, PREFILLING, SLEEPING, TOKENS, UP
-from hwmon.outputs.explain_text import explain_lines
-from hwmon.rules.explanation import explain
+from hwmon.outputs.terminal.explain import explain_lines
+from hwmon.rules.diagnosis.explanation import explain
 from tests.support.bench import Scene
 
 

@@ -2,7 +2,13 @@
 
 import pytest
 
-from hwmon.collectors import cgroup, cpu, edac, gpu, inventory, numa, process, rapl, topology
+from hwmon.collectors.board import inventory, topology
+from hwmon.collectors.cpu import clocks as cpu
+from hwmon.collectors.cpu import rapl
+from hwmon.collectors.gpu import nvidia as gpu
+from hwmon.collectors.memory import edac
+from hwmon.collectors.process import cgroup, numa
+from hwmon.collectors.process import tree as process
 from hwmon.collectors.servers import metrics as server
 from tests.support.bench import Scene
 

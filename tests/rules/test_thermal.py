@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from hwmon import series
-from hwmon.collectors import dimm, uncore
+from hwmon.collectors.memory import dimm, uncore
+from hwmon.model import series
 from tests.support import thermal
 from tests.support.bench import Scene
 from tests.support.thermal import HERTZ

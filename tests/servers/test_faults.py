@@ -10,12 +10,13 @@ import time
 import psutil
 import pytest
 
-from hwmon.collectors.clock import Clock
-from hwmon.collectors.procfs import live_stat
-from hwmon.collectors.servers import launch, processes, watch
-from hwmon.collectors.servers.client import BadReply, Client, Silent
+from hwmon.collectors.host.clock import Clock
+from hwmon.collectors.host.procfs import live_stat
+from hwmon.collectors.servers.adapters.slots import Slot
+from hwmon.collectors.servers.discovery import launch, processes
 from hwmon.collectors.servers.roster import Target
-from hwmon.collectors.servers.slots import Slot
+from hwmon.collectors.servers.transport.client import BadReply, Client, Silent
+from hwmon.collectors.servers.watch import watched as watch
 from tests.servers.harness import Mock, Watcher, running
 from tests.support.running import eventually
 

@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hwmon.collectors.health import Failed, Unavailable
-from hwmon.collectors.procfs import parse_stat
-from hwmon.collectors.servers import launch
-from hwmon.collectors.servers.adapters import make_adapter
-from hwmon.collectors.servers.client import Refused, Reply
-from hwmon.collectors.servers.endpoint import Endpoint
-from hwmon.collectors.servers.logs import LogFacts
-from hwmon.collectors.servers.reading import Hints
+from hwmon.collectors.host.procfs import parse_stat
+from hwmon.collectors.servers.adapters.reading import Hints
+from hwmon.collectors.servers.adapters.registry import make_adapter
+from hwmon.collectors.servers.discovery import launch
 from hwmon.collectors.servers.roster import KINDS
+from hwmon.collectors.servers.transport.client import Refused, Reply
+from hwmon.collectors.servers.transport.endpoint import Endpoint
+from hwmon.collectors.servers.watch.logs import LogFacts
 
 FIELDS = [
     "id",

@@ -5,14 +5,14 @@ import os
 
 import pytest
 
-from hwmon.collectors import process
+from hwmon.collectors.process import tree as process
 from hwmon.collectors.servers import metrics
 from hwmon.collectors.servers.roster import Roster, Server, Target
 from hwmon.config.settings import Settings
 from hwmon.daemon.outlet import MAX_HELD_BYTES, Outlet
-from hwmon.findings import CRITICAL, Finding
+from hwmon.model.findings import CRITICAL, Finding
 from hwmon.rules.engine import Engine
-from hwmon.rules.server_health import server_hung
+from hwmon.rules.server.health import server_hung
 from hwmon.supervisor.policy import Action, Observation
 from hwmon.supervisor.supervisor import Supervisor
 from tests.servers.harness import capture

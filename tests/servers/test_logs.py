@@ -1,7 +1,7 @@
 import pytest
 
-from hwmon.collectors.servers.logs import FileFollower, LogFacts
 from hwmon.collectors.servers.roster import Target
+from hwmon.collectors.servers.watch.logs import FileFollower, LogFacts
 from tests.servers.harness import Watcher, capture
 
 

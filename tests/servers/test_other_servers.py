@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hwmon.collectors.servers.client import Refused
+from hwmon.collectors.servers.transport.client import Refused
 from tests.servers.harness import Mock, Polls, capture
 
 VLLM = """# TYPE vllm:generation_tokens_total counter

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hwmon.collectors.servers.stall import COMPUTING_DISCOUNT, StallClock
+from hwmon.collectors.servers.watch.stall import COMPUTING_DISCOUNT, StallClock
 from hwmon.config.settings import Supervision
 from hwmon.supervisor.budget import Ledger
 from hwmon.supervisor.policy import Action, Observation, State, step

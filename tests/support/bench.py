@@ -1,8 +1,8 @@
 """Collectors and rules on a bench: an injected clock, and no daemon."""
 
-from hwmon.collectors.clock import Clock
 from hwmon.collectors.health import OK, health_of
-from hwmon.collectors.host import Host
+from hwmon.collectors.host.clock import Clock
+from hwmon.collectors.host.machine import Host
 from hwmon.collectors.servers import metrics as server
 from hwmon.collectors.servers.roster import Roster
 from hwmon.config.settings import Settings

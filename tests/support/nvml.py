@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from hwmon.collectors.host import Host
+from hwmon.collectors.host.machine import Host
 
 NOT_SUPPORTED, GPU_IS_LOST = 3, 15
 

@@ -10,29 +10,24 @@ import re
 import tempfile
 from pathlib import Path
 
-from hwmon import capture
-from hwmon.collectors import (
-    bmc,
-    cgroup,
-    dimm,
-    host,
-    inventory,
-    numa,
-    perf_stat,
-    procfs,
-    smbios,
-    topology,
-)
+from hwmon.capture import pack as capture
+from hwmon.collectors.board import inventory, smbios, topology
 from hwmon.collectors.health import Unavailable
-from hwmon.collectors.servers import exposition, launch, logs, slots, unit
-from hwmon.collectors.servers.client import Reply, objects
+from hwmon.collectors.host import machine as host
+from hwmon.collectors.host import perf_stat, procfs
+from hwmon.collectors.memory import bmc, dimm
+from hwmon.collectors.process import cgroup, numa
+from hwmon.collectors.servers.adapters import exposition, slots
+from hwmon.collectors.servers.discovery import launch, unit
+from hwmon.collectors.servers.transport.client import Reply, objects
+from hwmon.collectors.servers.watch import logs
 from hwmon.config import schema
 from hwmon.config.settings import Settings
-from hwmon.errors import UserError
+from hwmon.engine.replay import replay
 from hwmon.history import recording
 from hwmon.history.spool import Spool
-from hwmon.outputs import page
-from hwmon.replay import replay
+from hwmon.model.errors import UserError
+from hwmon.outputs.web import page
 from tests.support import firmware
 from tests.support.bench import read
 from tests.support.tools import REPOSITORY

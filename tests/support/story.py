@@ -1,9 +1,9 @@
 """The demo's simulated incident, run through the daemon's pipeline without waiting."""
 
-from hwmon import demo
 from hwmon.config.settings import Settings
 from hwmon.daemon.pipeline import Pipeline
-from hwmon.monitor import Monitor
+from hwmon.engine import demo
+from hwmon.engine.monitor import Monitor
 from tests.support.bench import START
 from tests.support.running import eventually
 

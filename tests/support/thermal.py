@@ -4,7 +4,7 @@ import math
 import random
 from typing import NamedTuple
 
-from hwmon.collectors import dimm, uncore
+from hwmon.collectors.memory import dimm, uncore
 from hwmon.config.settings import Settings
 from hwmon.rules.engine import Engine
 

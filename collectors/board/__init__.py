@@ -1,0 +1,1 @@
+"""What is fitted. The one subject that the other collectors may import."""

@@ -1,0 +1,89 @@
+"""Sockets, NUMA nodes and the memory on each."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hwmon.collectors.base import Collector
+from hwmon.collectors.health import Failed, Unsupported
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.sample import Metric, Sample
+
+CPUS = "/sys/devices/system/cpu"
+NODES = "/sys/devices/system/node"
+MAX_CPUS = 1 << 16
+
+SOCKET_CPUS = Metric("hwmon_socket_cpus", "Online logical CPUs of a socket.", "socket")
+NODE_CPUS = Metric("hwmon_node_cpus", "Online logical CPUs of a NUMA node.", "node", "socket")
+NODE_MEMORY = Metric("hwmon_node_memory_bytes", "MemTotal of a NUMA node.", "node", "socket")
+BOOT = Metric("hwmon_boot_info", "Always 1. The label changes with each boot.", "boot")
+
+
+class Node(NamedTuple):
+    cpus: frozenset[int]
+    memory_bytes: int | None
+
+
+def parse_cpu_list(text: str) -> frozenset[int]:
+    """The kernel's list format, such as `0-9,20-29`."""
+    cpus: set[int] = set()
+    for part in filter(None, text.strip("\0\n ").split(",")):
+        match = re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?", part)
+        if not match or int(match[2] or match[1]) >= MAX_CPUS:
+            raise Failed(f"{text[:40]!r} is not a list of CPUs")
+        cpus.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return frozenset(cpus)
+
+
+def read_sockets(host: Host) -> dict[int, int]:
+    """The socket of each online CPU. An offline CPU has no topology."""
+    sockets = {}
+    for cpu in host.numbered(CPUS, "cpu"):
+        socket = host.optional_int(f"{CPUS}/cpu{cpu}/topology/physical_package_id")
+        if socket is not None:
+            sockets[cpu] = max(socket, 0)  # -1 where the firmware names no package
+    return sockets
+
+
+def read_nodes(host: Host) -> dict[int, Node]:
+    online = frozenset(read_sockets(host))
+    nodes = {}
+    for node in host.numbered(NODES, "node"):
+        cpus = _node_cpus(host, node)
+        total = re.search(
+            r"MemTotal:\s+([0-9]{1,20}) kB", host.optional(f"{NODES}/node{node}/meminfo") or ""
+        )
+        # A node's list also names its offline CPUs.
+        nodes[node] = Node(
+            cpus & online if online else cpus, int(total[1]) << 10 if total else None
+        )
+    return nodes or {0: Node(online, None)}  # a kernel built without NUMA
+
+
+def _node_cpus(host: Host, node: int) -> frozenset[int]:
+    listed = host.optional(f"{NODES}/node{node}/cpulist")
+    if listed is not None:
+        return parse_cpu_list(listed)
+    digits = re.sub("[^0-9a-f]", "", host.optional(f"{NODES}/node{node}/cpumap") or "")
+    mask = int(digits or "0", 16)
+    return frozenset(cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1)
+
+
+class TopologyCollector(Collector):
+    name = "topology"
+    metrics = (SOCKET_CPUS, NODE_CPUS, NODE_MEMORY, BOOT)
+    period = 30.0
+
+    def collect(self) -> Iterator[Sample]:
+        sockets = read_sockets(self.host)
+        if not sockets:
+            raise Unsupported(f"{CPUS} describes no CPU", "Mount /sys.")
+        for socket in sorted(set(sockets.values())):
+            yield SOCKET_CPUS.sample(sum(s == socket for s in sockets.values()), socket)
+        for number, node in read_nodes(self.host).items():
+            spanned = {sockets[cpu] for cpu in node.cpus if cpu in sockets}
+            label = spanned.pop() if len(spanned) == 1 else ""
+            yield NODE_CPUS.sample(len(node.cpus), number, label)
+            yield from NODE_MEMORY.if_known(node.memory_bytes, number, label)
+        if boot := self.host.optional("/proc/sys/kernel/random/boot_id"):
+            yield BOOT.sample(1, re.sub("[^0-9a-z]", "", boot)[:32])

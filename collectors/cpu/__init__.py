@@ -1,0 +1,1 @@
+"""The processors' clocks, heat and power, and machine-wide pressure."""

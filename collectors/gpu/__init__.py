@@ -1,0 +1,1 @@
+"""Graphics cards, of any vendor, in one set of series."""

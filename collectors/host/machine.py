@@ -1,0 +1,148 @@
+"""The machine as collectors see it: files under a movable root, perf, NVML and the clock."""
+
+import os
+from typing import Any, NamedTuple
+
+from hwmon.collectors.health import Failed, Unsupported
+from hwmon.collectors.host.clock import Clock
+from hwmon.collectors.host.perf import Counter, PerfCounter
+
+MAX_FILE_BYTES = 16 << 20
+_CHUNK_BYTES = 1 << 16
+
+
+class Cpu(NamedTuple):
+    vendor: str
+    family: int
+    model: int
+    name: str
+    virtual: bool
+
+
+class Host:
+    def __init__(self, root: str = "/", clock: Clock | None = None) -> None:
+        self._prefix = os.path.realpath(root).rstrip("/")
+        self.live = not self._prefix
+        self.clock = clock or Clock()
+        self._cpu: Cpu | None = None
+
+    def require_live(self, source: str) -> None:
+        if not self.live:
+            raise Unsupported(f"a captured tree cannot hold {source}", "Leave out --root.")
+
+    def read_bytes(self, path: str, limit: int = MAX_FILE_BYTES) -> bytes:
+        descriptor = os.open(self._prefix + path, os.O_RDONLY)
+        try:
+            data = b""
+            while len(data) < limit and (
+                chunk := os.read(descriptor, min(_CHUNK_BYTES, limit - len(data)))
+            ):
+                data += chunk
+            return data
+        except OSError as error:
+            error.filename = path
+            raise
+        finally:
+            os.close(descriptor)
+
+    def read(self, path: str) -> str:
+        return self.read_bytes(path).decode(errors="replace").strip()
+
+    def read_int(self, path: str) -> int:
+        return parse_int(self.read(path), path)
+
+    def optional(self, path: str) -> str | None:
+        """The text of a file that may well be absent or unreadable."""
+        try:
+            return self.read(path)
+        except OSError:
+            return None
+
+    def optional_int(self, path: str) -> int | None:
+        try:
+            return self.read_int(path)
+        except (OSError, Failed):
+            return None
+
+    def entries(self, path: str) -> list[str]:
+        """A directory's names, sorted; none if there is no such directory."""
+        try:
+            return sorted(os.listdir(self._prefix + path))
+        except (FileNotFoundError, NotADirectoryError, ProcessLookupError):
+            return []
+
+    def numbered(self, path: str, stem: str) -> list[int]:
+        """The N of each entry called `stemN`, ascending."""
+        rests = (name[len(stem) :] for name in self.entries(path) if name.startswith(stem))
+        return sorted(int(rest) for rest in rests if rest.isascii() and rest.isdigit())
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(self._prefix + path)
+
+    def link_name(self, path: str) -> str | None:
+        """The last component of a symbolic link's target."""
+        try:
+            return os.path.basename(os.readlink(self._prefix + path))
+        except OSError:
+            return None
+
+    def open(self, path: str) -> int:
+        """A read-only descriptor. It keeps its opener's rights after privileges are dropped."""
+        return os.open(self._prefix + path, os.O_RDONLY | os.O_NONBLOCK)
+
+    def real_path(self, path: str) -> str:
+        """The path to hand to an outside tool."""
+        return self._prefix + path
+
+    def open_counter(
+        self, pmu_type: int, config: int, cpu: int, user_only: bool = False
+    ) -> Counter:
+        self.require_live("perf counters")
+        return PerfCounter(pmu_type, config, cpu, user_only)
+
+    def nvml(self) -> Any:
+        self.require_live("NVML")
+        import pynvml
+
+        return pynvml
+
+    def cpu(self) -> Cpu:
+        if self._cpu is None:
+            try:
+                # The first processor is enough, and the kernel does work for each one read.
+                text = self.read_bytes("/proc/cpuinfo", 4096).decode(errors="replace")
+            except OSError:
+                text = ""
+            self._cpu = parse_cpuinfo(text)
+        return self._cpu
+
+
+def parse_int(text: str, source: str) -> int:
+    """A decimal integer that fits the kernel's 64 bits."""
+    digits = text.removeprefix("-")
+    if not (digits.isascii() and digits.isdigit() and len(digits) <= 20):
+        raise Failed(f"{source} holds {text[:40]!r}, not a number")
+    return int(text)
+
+
+def parse_fields(text: str) -> dict[str, int]:
+    """Lines of `name value` or `name: value [unit]`, as all over /proc and cgroups."""
+    fields = {}
+    for line in text.splitlines():
+        words = line.split()
+        if len(words) > 1 and words[1].isdecimal() and len(words[1]) <= 20:
+            fields[words[0].rstrip(":")] = int(words[1])
+    return fields
+
+
+def parse_cpuinfo(text: str) -> Cpu:
+    pairs = (line.partition(":") for line in text.split("\n\n")[0].splitlines())
+    fields = {name.strip(): value.strip() for name, _, value in pairs}
+    family, model = (fields.get(name, "")[:9] for name in ("cpu family", "model"))
+    return Cpu(
+        vendor=fields.get("vendor_id", ""),
+        family=int(family) if family.isdecimal() else 0,
+        model=int(model) if model.isdecimal() else 0,
+        name=fields.get("model name", ""),
+        virtual="hypervisor" in fields.get("flags", "").split(),
+    )

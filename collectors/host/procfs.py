@@ -1,0 +1,73 @@
+"""Fields of /proc/PID that more than one collector needs (proc(5))."""
+
+import os
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from hwmon.collectors.board.topology import parse_cpu_list
+from hwmon.collectors.health import Failed
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.servers.roster import Thread
+
+GONE = (FileNotFoundError, ProcessLookupError)
+
+
+class Stat(NamedTuple):
+    major_faults: int
+    start_ticks: int
+    cpu: int
+    parent: int
+    threads: int
+    state: str  # of the main thread: R running, T or t stopped, Z zombie, and so on
+
+    @property
+    def has_ended(self) -> bool:
+        """The main thread can be a zombie while others still run, or still free memory."""
+        return self.state in ("Z", "X") and self.threads <= 1
+
+
+def parse_stat(text: str) -> Stat:
+    # The name comes in brackets, and may itself hold brackets, spaces and newlines.
+    fields = text.rpartition(")")[2].split()
+    wanted = [fields[number - 3] for number in (12, 22, 39, 4, 20) if len(fields) > number - 3]
+    if len(wanted) < 5 or not all(field.isdecimal() and len(field) <= 20 for field in wanted):
+        raise Failed("a /proc/PID/stat is cut short or garbled")
+    faults, start, cpu, parent, threads = map(int, wanted)
+    return Stat(faults, start, cpu, parent, threads, fields[0])
+
+
+def live_stat(pid: int) -> Stat | None:
+    """Of a process on this machine; None once it has ended, even if nobody has reaped it."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            stat = parse_stat(file.read(4096).decode(errors="replace"))
+    except (OSError, Failed):
+        return None
+    return None if stat.has_ended else stat
+
+
+def age_of(start_ticks: int) -> float:
+    """Seconds since a process started. No step of the wall clock changes it."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - start_ticks / os.sysconf("SC_CLK_TCK")
+
+
+def last_cpus(host: Host, threads: Iterable[Thread]) -> list[int]:
+    """The CPU that each thread last ran on."""
+    stats = (host.optional(f"/proc/{pid}/task/{tid}/stat") for pid, tid in threads)
+    return [parse_stat(stat).cpu for stat in stats if stat]
+
+
+def allowed_cpus(host: Host, threads: Iterable[Thread]) -> set[int]:
+    """The CPUs that any of the threads may run on."""
+    cpus: set[int] = set()
+    for pid, tid in threads:
+        try:
+            if host.live:
+                cpus |= os.sched_getaffinity(tid)
+            else:
+                status = host.read(f"/proc/{pid}/task/{tid}/status")
+                cpus |= parse_cpu_list(status.partition("\nCpus_allowed_list:\t")[2].split("\n")[0])
+        except GONE:
+            continue
+    return cpus

@@ -1,0 +1,1 @@
+"""DIMM temperatures, the memory controllers' counters, errors and latency."""

@@ -1,0 +1,271 @@
+"""DIMM temperatures from the registers of Intel's memory controllers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hwmon.collectors.base import Collector
+from hwmon.collectors.health import Denied, Failed, Unsupported
+from hwmon.collectors.host.machine import Cpu
+from hwmon.collectors.host.pci import (
+    UNREADABLE,
+    Function,
+    Register,
+    RegisterReader,
+    SetpciReader,
+    SysfsReader,
+    find_functions,
+)
+from hwmon.collectors.memory.intel.events import BROADWELL_DE
+from hwmon.collectors.memory.intel.layout import (
+    INTEL,
+    Channel,
+    Generation,
+    decode_socket,
+    find_channels,
+    find_generation,
+)
+from hwmon.collectors.sample import Labels, Metric, Sample
+
+# Offsets and bits: DragonFly BSD, sys/dev/misc/ecc/e5_imc_reg.h. Slot d adds 4d.
+DIMMMTR = 0x80  # on the TAD function; also Linux drivers/edac/sb_edac.c
+DIMMMTR_POPULATED = 1 << 14
+CHN_TEMP_CFG = 0x108
+CHN_TEMP_CFG_CLOSED_LOOP = 1 << 29
+DIMM_TEMP_TH = 0x120  # bits 15:8 are TEMP_MID; also Linux drivers/hwmon/peci/dimmtemp.c
+DIMMTEMPSTAT = 0x150  # bits 7:0 are degrees; the rest are flags, set on healthy machines too
+RESET_TEMPERATURE = 85  # what an empty slot reads on a real Broadwell-EP
+SLOTS = range(3)
+
+DIMM_LABELS = ("dimm", "socket", "channel", "slot", "source")
+TEMPERATURE = Metric(
+    "hwmon_dimm_temperature_celsius",
+    "DIMM temperature, from DIMMTEMPSTAT or the PCU (source imc), a module sensor or the BMC.",
+    *DIMM_LABELS,
+)
+UNCONFIRMED_TEMPERATURE = Metric(
+    "hwmon_dimm_unconfirmed_temperature_celsius",
+    "A register that is believed, but not known, to hold a DIMM temperature. Never judged.",
+    *DIMM_LABELS,
+)
+FIRMWARE_LIMIT = Metric(
+    "hwmon_dimm_firmware_limit_celsius",
+    "Where the firmware set the controller to throttle (DIMM_TEMP_TH, TEMP_MID).",
+    *DIMM_LABELS,
+)
+REGISTER = Metric(
+    "hwmon_dimm_register_info",
+    "Always 1. The PCI function and hexadecimal offset that a temperature is read from.",
+    "dimm",
+    "function",
+    "offset",
+)
+CLOSED_LOOP = Metric(
+    "hwmon_imc_closed_loop",
+    "1 if the controller reads the DIMMs' sensors, 0 if it may estimate (CHN_TEMP_CFG bit 29).",
+    "socket",
+    "channel",
+)
+CHANNEL_DIMMS = Metric(
+    "hwmon_imc_channel_dimms", "Filled slots of a channel (DIMMMTR).", "socket", "channel"
+)
+
+
+@dataclass
+class _Sensor:
+    labels: Labels
+    function: Function
+    offset: int  # of the byte that holds the temperature
+    confirmed: bool
+    maybe_empty: bool = False
+
+    def decode(self, register: int) -> int | None:
+        celsius = register >> 8 * (self.offset & 3) & 0xFF
+        return celsius if register != UNREADABLE and celsius <= 126 else None
+
+
+class _Plan(NamedTuple):
+    sensors: list[_Sensor]
+    fixed: list[Sample]
+
+
+def no_controller(cpu: Cpu, what: str) -> Unsupported:
+    """Why this machine does not show its memory controller."""
+    if cpu.virtual:
+        return Unsupported(
+            "this is a VM, and a guest cannot see the memory controller",
+            "Run hwmon on the host.",
+        )
+    if cpu.vendor != "GenuineIntel":
+        return Unsupported(
+            f"only Intel Xeons report {what}",
+            "Load the DIMMs' own sensor driver: sudo modprobe jc42 (DDR4) or spd5118 (DDR5).",
+        )
+    return Unsupported(
+        f"no known memory controller reports {what} here",
+        "On a Xeon, the BIOS may be hiding the uncore devices. Otherwise load the DIMMs' own "
+        "sensor driver: sudo modprobe jc42 (DDR4) or spd5118 (DDR5).",
+    )
+
+
+class DimmCollector(Collector):
+    name = "dimm"
+    metrics = (
+        TEMPERATURE,
+        UNCONFIRMED_TEMPERATURE,
+        FIRMWARE_LIMIT,
+        REGISTER,
+        CLOSED_LOOP,
+        CHANNEL_DIMMS,
+    )
+    backends = ("sysfs", "setpci")
+    _reader: RegisterReader | None = None
+
+    def open(self) -> None:
+        functions = find_functions(self.host, INTEL)
+        generation = find_generation(functions)
+        if generation is None:
+            raise no_controller(self.host.cpu(), "DIMM temperatures")
+        if generation.thermal:
+            self._plan = self._plan_slots(generation, functions)
+        else:
+            self._plan = self._plan_channels(generation, functions)
+        if not self._plan.sensors:
+            raise Unsupported(
+                f"the {generation.name} memory controller reports no DIMM temperature",
+                "Enable closed-loop thermal throttling (CLTT) in the BIOS, if it offers that.",
+            )
+        self._plan.fixed.extend(
+            REGISTER.sample(
+                1, sensor.labels[0], sensor.function.short_address, f"{sensor.offset:x}"
+            )
+            for sensor in self._plan.sensors
+        )
+        self._reader = self._open([(s.function, s.offset & ~3) for s in self._plan.sensors])
+
+    def collect(self) -> Iterator[Sample]:
+        assert self._reader
+        yield from self._plan.fixed
+        unreadable = []
+        for sensor, register in zip(self._plan.sensors, self._reader.read(), strict=True):
+            celsius = sensor.decode(register)
+            if not celsius:  # 0 is what a module without a sensor gives
+                unreadable.append(sensor.labels[0])
+                continue
+            sensor.maybe_empty &= celsius == RESET_TEMPERATURE
+            trusted = sensor.confirmed and not sensor.maybe_empty
+            yield Sample(
+                TEMPERATURE if trusted else UNCONFIRMED_TEMPERATURE, sensor.labels, celsius
+            )
+        if unreadable:
+            raise Failed(f"no valid temperature from {', '.join(unreadable)}")
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
+            self._reader = None
+
+    def _open(self, registers: Sequence[Register]) -> RegisterReader:
+        return (SetpciReader if self.backend == "setpci" else SysfsReader)(self.host, registers)
+
+    def _read_once(self, registers: Sequence[Register]) -> dict[Register, int]:
+        if not registers:
+            return {}
+        reader = self._open(registers)
+        try:
+            values = dict(zip(registers, reader.read(), strict=True))
+        finally:
+            reader.close()
+        if all(value == UNREADABLE for value in values.values()):
+            raise Denied("PCI config space past byte 64 needs CAP_SYS_ADMIN")
+        return values
+
+    def _sockets(
+        self, generation: Generation, functions: Sequence[Function], buses: set[str]
+    ) -> dict[str, int]:
+        """Each bus belongs to the nearest UBOX at or below it; `numa_node` is often -1 here."""
+        offsets = (generation.node_id_offset, generation.node_map_offset)
+        uboxes = [function for function in functions if function.device_id == generation.ubox]
+        values = self._read_once([(ubox, offset) for ubox in uboxes for offset in offsets])
+        sockets = {}
+        for bus in buses:
+            owner = max((ubox for ubox in uboxes if ubox.bus <= bus), default=None)
+            if owner and UNREADABLE not in (pair := [values[owner, o] for o in offsets]):
+                sockets[bus] = decode_socket(*pair)
+        known = {bus: socket for bus, socket in sockets.items() if socket is not None}
+        if len(set(known.values())) == len(buses):
+            return known
+        return {bus: socket for socket, bus in enumerate(sorted(buses))}
+
+    def _plan_slots(self, generation: Generation, functions: Sequence[Function]) -> _Plan:
+        channels = find_channels(generation, functions)
+        sockets = self._sockets(generation, functions, {c.thermal.bus for c in channels})
+        wanted = {(tad, DIMMMTR + 4 * slot) for c in channels for tad in c.tads for slot in SLOTS}
+        for channel in channels:
+            wanted |= {(channel.thermal, DIMM_TEMP_TH + 4 * slot) for slot in SLOTS}
+            wanted.add((channel.thermal, CHN_TEMP_CFG))
+        values = self._read_once(sorted(wanted))
+        if channels and all(values[c.thermal, CHN_TEMP_CFG] == UNREADABLE for c in channels):
+            raise Unsupported(
+                "the temperature registers lie in extended PCI config space, which is off",
+                "Boot without pci=nommconf, or enable MMCONFIG in the BIOS.",
+            )
+        plan = _Plan([], [])
+        for channel in channels:
+            self._plan_channel(plan, generation, channel, sockets[channel.thermal.bus], values)
+        return plan
+
+    def _plan_channel(
+        self,
+        plan: _Plan,
+        generation: Generation,
+        channel: Channel,
+        socket: int,
+        values: dict[Register, int],
+    ) -> None:
+        place = (
+            f"channel{channel.number}" if generation.paired else f"pci{channel.thermal.position}"
+        )
+        confirmed = self.host.cpu().model != BROADWELL_DE
+        filled_slots = 0
+        for slot in SLOTS:
+            dimmmtrs = [values[tad, DIMMMTR + 4 * slot] for tad in channel.tads]
+            filled = [v != UNREADABLE and bool(v & DIMMMTR_POPULATED) for v in dimmmtrs]
+            if not any(filled):
+                continue
+            filled_slots += 1
+            name = f"socket{socket}/{place}/slot{slot}"
+            labels = (name, str(socket), str(channel.number), str(slot), "imc")
+            plan.sensors.append(
+                _Sensor(
+                    labels, channel.thermal, DIMMTEMPSTAT + 4 * slot, confirmed, not all(filled)
+                )
+            )
+            limit = values[channel.thermal, DIMM_TEMP_TH + 4 * slot] >> 8 & 0xFF
+            if 32 <= limit <= 127:  # 255 is "disabled", the rest are reserved
+                plan.fixed.append(FIRMWARE_LIMIT.sample(limit, *labels))
+        if generation.paired:
+            plan.fixed.append(CHANNEL_DIMMS.sample(filled_slots, socket, channel.number))
+        if filled_slots and (setting := values[channel.thermal, CHN_TEMP_CFG]) != UNREADABLE:
+            closed = bool(setting & CHN_TEMP_CFG_CLOSED_LOOP)
+            plan.fixed.append(CLOSED_LOOP.sample(int(closed), socket, channel.number))
+
+    def _plan_channels(self, generation: Generation, functions: Sequence[Function]) -> _Plan:
+        """The power control unit keeps one byte a channel: its hottest DIMM, or 0 for none."""
+        pcus = [function for function in functions if function.device_id == generation.pcu]
+        sockets = self._sockets(generation, functions, {pcu.bus for pcu in pcus})
+        values = self._read_once(
+            sorted({(p, o & ~3) for p in pcus for o in generation.pcu_offsets})
+        )
+        sensors = []
+        for pcu in pcus:
+            socket = str(sockets[pcu.bus])
+            for number, offset in enumerate(generation.pcu_offsets):
+                if generation.paired:
+                    labels = (f"socket{socket}/channel{number}", socket, str(number), "", "imc")
+                else:
+                    labels = (f"socket{socket}/pcu{number}", socket, "", "", "imc")
+                sensor = _Sensor(labels, pcu, offset, generation.pcu_confirmed)
+                if sensor.decode(values[pcu, offset & ~3]):
+                    sensors.append(sensor)
+        return _Plan(sensors, [])

@@ -1,0 +1,88 @@
+"""ECC error counts (Linux Documentation/admin-guide/RAS/main.rst, drivers/edac/)."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hwmon.collectors.base import Collector
+from hwmon.collectors.health import Unsupported
+from hwmon.collectors.sample import Labels, Metric, Sample, printable
+
+CONTROLLERS = "/sys/devices/system/edac/mc"
+_LABELS = ("dimm", "socket", "channel", "slot")
+
+CORRECTED = Metric("hwmon_dimm_corrected_errors_total", "ECC errors corrected (EDAC).", *_LABELS)
+UNCORRECTED = Metric(
+    "hwmon_dimm_uncorrected_errors_total", "ECC errors that could not be corrected.", *_LABELS
+)
+
+
+class _Entry(NamedTuple):
+    labels: Labels
+    corrected: str  # the paths of the counts
+    uncorrected: str
+
+
+class EdacCollector(Collector):
+    name = "edac"
+    metrics = (CORRECTED, UNCORRECTED)
+    period = 10.0
+    retry_after = 10.0
+    _controllers: list[int] | None = None
+
+    def collect(self) -> Iterator[Sample]:
+        controllers = self.host.numbered(CONTROLLERS, "mc")
+        if not controllers:
+            raise Unsupported("no EDAC driver is loaded; it needs ECC memory, with ECC on")
+        if controllers != self._controllers:
+            self._entries = self._scan(controllers)
+        self._controllers = None  # look again if a read fails
+        for entry in self._entries:
+            yield Sample(CORRECTED, entry.labels, self.host.read_int(entry.corrected))
+            yield Sample(UNCORRECTED, entry.labels, self.host.read_int(entry.uncorrected))
+        self._controllers = controllers
+
+    def _scan(self, controllers: list[int]) -> list[_Entry]:
+        # csrowN directories describe the same memory again.
+        modules = [
+            (f"mc{number}", f"{stem}{index}")
+            for number in controllers
+            for stem in ("dimm", "rank")
+            for index in self.host.numbered(f"{CONTROLLERS}/mc{number}", stem)
+            if self.host.exists(f"{CONTROLLERS}/mc{number}/{stem}{index}/dimm_ce_count")
+        ]
+        places = {module: self._place(*module) for module in modules}
+        wide = any(place and place[3] >= 2 for place in places.values())
+        entries = {}
+        for (controller, module), place in places.items():
+            base = f"{CONTROLLERS}/{controller}/{module}"
+            if place:
+                driver, socket, index, channel, slot = place
+                channel += index * (3 if driver == "Skylake" else 4 if wide else 2)
+                name = f"socket{socket}/channel{channel}/slot{slot}"
+                labels = (name, str(socket), str(channel), str(slot))
+            else:
+                label = printable(self.host.optional(f"{base}/dimm_label") or "", 64)
+                labels = (f"{controller}/{module} {label}".strip(), "", "", "")
+            entries[labels] = _Entry(labels, f"{base}/dimm_ce_count", f"{base}/dimm_ue_count")
+        for number in controllers:
+            base = f"{CONTROLLERS}/mc{number}"
+            # The plain counts include the modules'; the noinfo ones are the rest.
+            rest = (
+                "noinfo_" if any(controller == f"mc{number}" for controller, _ in modules) else ""
+            )
+            labels = (f"mc{number}/unattributed", "", "", "")
+            if self.host.exists(f"{base}/ce_{rest}count"):
+                entries[labels] = _Entry(labels, f"{base}/ce_{rest}count", f"{base}/ue_{rest}count")
+        return list(entries.values())
+
+    def _place(self, controller: str, module: str) -> tuple[str, int, int, int, int] | None:
+        """(driver, socket, controller, channel, slot). Labels can be rewritten, so go by these."""
+        name = self.host.optional(f"{CONTROLLERS}/{controller}/mc_name") or ""
+        location = self.host.optional(f"{CONTROLLERS}/{controller}/{module}/dimm_location") or ""
+        owner = re.fullmatch(r"(\w+).* (?:SrcID|Socket)#(\d\d?)[_ ](?:Ha|IMC)#(\d\d?)", name, re.A)
+        within = re.fullmatch(r"channel (\d\d?) slot (\d)", location, re.A)
+        # On Sandy and Ivy Bridge, EDAC's channel order may not be the temperature registers'.
+        if not owner or not within or owner[1] in ("Sandy", "Ivy"):
+            return None
+        return owner[1], int(owner[2]), int(owner[3]), int(within[1]), int(within[2])

@@ -1,0 +1,1 @@
+"""What a server's processes do, where their memory lies, and what limits them."""

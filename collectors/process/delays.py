@@ -1,0 +1,100 @@
+"""Time that the server spent blocked on storage, swap and reclaim, from taskstats."""
+
+import errno
+import struct
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from hwmon.collectors.base import Collector
+from hwmon.collectors.health import Denied, Unsupported
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.sample import Metric, Sample, Tally
+
+CAP_NET_ADMIN = 12  # Linux, include/uapi/linux/capability.h
+
+# The fields of struct taskstats (include/uapi/linux/taskstats.h), in nanoseconds.
+_FIELDS = {
+    "blkio_delay_total": Metric(
+        "hwmon_process_block_io_delay_seconds_total", "Time waiting for storage.", "server"
+    ),
+    "swapin_delay_total": Metric(
+        "hwmon_process_swap_in_delay_seconds_total", "Time waiting for swap.", "server"
+    ),
+    "freepages_delay_total": Metric(
+        "hwmon_process_reclaim_delay_seconds_total", "Time reclaiming memory.", "server"
+    ),
+}
+BLOCK_IO_DELAY, SWAP_IN_DELAY, RECLAIM_DELAY = _FIELDS.values()
+_RECLAIM_OFFSET = 4 + 320  # past the attribute's header; the same in every version but 15
+
+
+def read_delays(stats: Any) -> dict[str, int]:
+    """pyroute2 stops decoding just before the reclaim delay, except in version 15."""
+    (reclaim,) = struct.unpack_from("Q", stats.data, stats.offset + _RECLAIM_OFFSET)
+    return {"freepages_delay_total": reclaim} | {f: stats[f] for f in _FIELDS if f in stats}
+
+
+def accounting_is_on(host: Host) -> bool:
+    return host.optional("/proc/sys/kernel/task_delayacct") == "1"
+
+
+class DelaysCollector(Collector):
+    name = "delays"
+    metrics = tuple(_FIELDS.values())
+    needs_server = True
+    period = 6.0
+    deadline = 30.0  # the first read imports pyroute2
+    _socket: Any = None
+
+    def open(self) -> None:
+        self.host.require_live("taskstats")
+        self._tallies: dict[tuple[str, str], Tally] = defaultdict(Tally)
+
+    def collect(self) -> Iterator[Sample]:
+        self._check_permitted()
+        for server in self.roster.servers:
+            groups: dict[Hashable, dict[str, int]] = {
+                (pid, server.started): stats for pid in server.pids if (stats := self._ask(pid))
+            }
+            for field, metric in _FIELDS.items():
+                if groups:
+                    tally = self._tallies[server.name, field]
+                    tally.update({key: stats[field] for key, stats in groups.items()})
+                    yield metric.sample(round(tally.total / 1e9, 3), server.name)
+
+    def _check_permitted(self) -> None:
+        """pyroute2 costs 24 MiB, so it is imported only where it can work."""
+        if not accounting_is_on(self.host):
+            raise Unsupported(
+                "delay accounting is off",
+                "Optional: add delayacct to the kernel's arguments, and reboot.",
+            )
+        effective = self.host.read("/proc/self/status").partition("CapEff:")[2].split()[0]
+        if not int(effective, 16) >> CAP_NET_ADMIN & 1:
+            raise Denied("taskstats needs CAP_NET_ADMIN")
+
+    def _ask(self, pid: int) -> dict[str, int] | None:
+        from pyroute2.netlink.exceptions import NetlinkError
+        from pyroute2.netlink.taskstats import TaskStats, tcmd
+
+        if self._socket is None:
+            self._socket = TaskStats()
+            self._socket.bind()
+        # pyroute2's get_pid_stat covers one thread; TGID asks for all of them.
+        request = tcmd()
+        request["cmd"] = request["version"] = 1
+        request["attrs"].append(["TASKSTATS_CMD_ATTR_TGID", pid])
+        try:
+            reply = next(iter(self._socket.nlm_request(request, self._socket.prid, msg_flags=1)))
+        except NetlinkError as error:
+            if error.code == errno.ESRCH:
+                return None
+            raise OSError(error.code, f"taskstats: {errno.errorcode.get(error.code)}") from None
+        group = reply.get_attr("TASKSTATS_TYPE_AGGR_TGID")
+        return read_delays(group.get_attr("TASKSTATS_TYPE_STATS"))
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+            self._socket = None

@@ -1,0 +1,137 @@
+"""Which NUMA nodes hold the server's memory, and which run its threads."""
+
+import ctypes
+import mmap
+import random
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from hwmon.collectors.base import Collector
+from hwmon.collectors.board.topology import read_nodes
+from hwmon.collectors.health import Denied
+from hwmon.collectors.host.machine import Host, parse_fields
+from hwmon.collectors.host.procfs import GONE, allowed_cpus, last_cpus
+from hwmon.collectors.host.syscalls import syscall
+from hwmon.collectors.sample import Metric, Sample
+from hwmon.collectors.servers.roster import Server, Thread
+
+# 1,024 resident pages give a node's share to about 3 points, at any size of process.
+PAGES_WANTED = 1024
+PAGES_PER_CALL = 2048
+MAX_CALLS = 8
+MAX_PROCESSES = 8  # the largest of the tree
+
+NODE_BYTES = Metric(
+    "hwmon_process_numa_bytes",
+    "Resident memory on a node: the share of sampled pages there (move_pages), times VmRSS.",
+    "server",
+    "node",
+)
+NODE_THREADS = Metric(
+    "hwmon_process_numa_busy_threads", "Busy threads that last ran on a node.", "server", "node"
+)
+NODE_ALLOWED = Metric(
+    "hwmon_process_numa_allowed_cpus", "CPUs of a node that the server may use.", "server", "node"
+)
+POLICY = Metric(
+    "hwmon_process_numa_policy_info", "Always 1. The server's memory policy.", "server", "policy"
+)
+
+_MAPPING = re.compile(r"^([0-9a-f]{1,16})-([0-9a-f]{1,16}) r", re.MULTILINE)
+
+
+def readable_ranges(maps: str) -> list[range]:
+    pairs = ((int(start, 16), int(end, 16)) for start, end in _MAPPING.findall(maps))
+    return [range(start, end, mmap.PAGESIZE) for start, end in pairs if start < end < 1 << 63]
+
+
+def choose_pages(ranges: list[range]) -> list[int]:
+    """One page at random from each equal stretch: even cover, and no beat with interleaving."""
+    stretch = max(sum(map(len, ranges)) / PAGES_PER_CALL, 1)
+    pages, passed, chosen = [], 0, 0
+    position = random.random() * stretch
+    for mapping in ranges:
+        while position < passed + len(mapping):
+            pages.append(mapping[int(position) - passed])
+            chosen += 1
+            position = (chosen + random.random()) * stretch
+        passed += len(mapping)
+    return pages
+
+
+def sample_nodes(host: Host, pid: int) -> Counter[int]:
+    """How many sampled pages lie on each node. With no target nodes, move_pages only asks."""
+    ranges = readable_ranges(host.read(f"/proc/{pid}/maps"))
+    found: Counter[int] = Counter()
+    for _ in range(MAX_CALLS):
+        pages = choose_pages(ranges)
+        status = (ctypes.c_int * len(pages))()
+        syscall("move_pages", pid, len(pages), (ctypes.c_ulong * len(pages))(*pages), 0, status, 0)
+        found.update(node for node in status[:] if node >= 0)
+        if found.total() >= PAGES_WANTED:
+            break
+    return found
+
+
+class NumaCollector(Collector):
+    name = "numa"
+    metrics = (NODE_BYTES, NODE_THREADS, NODE_ALLOWED, POLICY)
+    needs_server = True
+    period = 8.0
+    retry_after = 8.0
+    deadline = 20.0  # each call waits for the server's mmap lock, which a load can hold for long
+
+    def open(self) -> None:
+        self.host.require_live("a process's pages")
+        self._policies: dict[tuple[int, float], str] = {}
+        self._nodes = read_nodes(self.host)
+
+    def collect(self) -> Iterator[Sample]:
+        servers = self.roster.servers
+        try:
+            self._policies = {(s.pid, s.started): self._policy(s) for s in servers}
+            for server in servers:
+                yield from self._placement(server)
+        except PermissionError:
+            raise Denied("seeing another user's pages needs CAP_SYS_PTRACE") from None
+
+    def _policy(self, server: Server) -> str:
+        if known := self._policies.get((server.pid, server.started)):
+            return known
+        try:
+            # The kernel walks only as many mappings as it takes to fill the read: here, one.
+            first = self.host.read_bytes(f"/proc/{server.pid}/numa_maps", 32)
+        except GONE:
+            return ""
+        match = re.match(rb"[0-9a-f]+ ([a-z]+)", first)
+        return match[1].decode() if match else ""
+
+    def _placement(self, server: Server) -> Iterator[Sample]:
+        sizes = {
+            pid: parse_fields(self.host.optional(f"/proc/{pid}/status") or "").get("VmRSS", 0) << 10
+            for pid in server.pids
+        }
+        placed = dict.fromkeys(self._nodes, 0)
+        for pid in sorted(sizes, key=sizes.__getitem__)[-MAX_PROCESSES:]:
+            try:
+                several = len(self._nodes) > 1 and sizes[pid]
+                pages = sample_nodes(self.host, pid) if several else Counter([min(self._nodes)])
+            except GONE:
+                continue
+            for number, count in pages.items():
+                placed[number] = placed.get(number, 0) + sizes[pid] * count // pages.total()
+        if not any(placed.values()):
+            return
+        threads = self.roster.busy_threads.get(server.name, ())
+        cpus = last_cpus(self.host, threads)
+        allowed = allowed_cpus(self.host, threads or [Thread(server.pid, server.pid)])
+        yield from (NODE_BYTES.sample(size, server.name, node) for node, size in placed.items())
+        for number, node in self._nodes.items():
+            if node.cpus:
+                yield NODE_THREADS.sample(
+                    sum(cpu in node.cpus for cpu in cpus), server.name, number
+                )
+                yield NODE_ALLOWED.sample(len(allowed & node.cpus), server.name, number)
+        if policy := self._policies.get((server.pid, server.started)):
+            yield POLICY.sample(1, server.name, policy)

@@ -1,0 +1,120 @@
+"""What the server's process tree does: I/O, faults, memory, and CPU time against waiting."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+
+from hwmon.collectors.base import Collector
+from hwmon.collectors.health import Denied, Unsupported
+from hwmon.collectors.host.machine import parse_fields, parse_int
+from hwmon.collectors.host.procfs import GONE, allowed_cpus, parse_stat
+from hwmon.collectors.sample import Metric, Sample, Tally
+from hwmon.collectors.servers.roster import Server, Thread
+
+BUSY_SHARE = 0.2  # of its time running or waiting to run, for a thread to count as busy
+
+
+def _metric(name: str, help: str) -> Metric:
+    return Metric(name, help, "server")
+
+
+STORAGE_READ = _metric("hwmon_process_storage_read_bytes_total", "read_bytes of /proc/PID/io.")
+MAJOR_FAULTS = _metric("hwmon_process_major_faults_total", "Page faults that waited for storage.")
+RESIDENT = _metric("hwmon_process_resident_bytes", "VmRSS, summed over the tree.")
+PINNED = _metric("hwmon_process_pinned_bytes", "VmPin plus VmLck.")
+SWAPPED = _metric("hwmon_process_swapped_bytes", "VmSwap.")
+CPU = _metric("hwmon_process_cpu_seconds_total", "Time on a CPU, all threads (schedstat).")
+WAIT = _metric(
+    "hwmon_process_run_queue_wait_seconds_total", "Time waiting for a CPU, all threads (schedstat)."
+)
+WORST_WAIT = _metric(
+    "hwmon_process_worst_thread_wait_ratio",
+    "Share of the last round that the worst-off thread spent waiting for a CPU.",
+)
+BUSY_THREADS = _metric("hwmon_process_busy_threads", "Threads that wanted a CPU much of the time.")
+ALLOWED_CPUS = _metric("hwmon_process_allowed_cpus", "CPUs that those threads may run on.")
+
+
+class _Tree:
+    """Totals for one server, which keep rising as its threads and processes come and go."""
+
+    def __init__(self) -> None:
+        self.tallies: dict[Metric, Tally] = defaultdict(Tally)
+        self.time: float | None = None
+
+
+class ProcessCollector(Collector):
+    name = "process"
+    metrics = (
+        *(STORAGE_READ, MAJOR_FAULTS, RESIDENT, PINNED, SWAPPED),
+        *(CPU, WAIT, WORST_WAIT, BUSY_THREADS, ALLOWED_CPUS),
+    )
+    needs_server = True
+    retry_after = 0.0
+
+    def open(self) -> None:
+        self._trees: dict[str, _Tree] = {}
+
+    def collect(self) -> Iterator[Sample]:
+        servers = self.roster.servers
+        self._trees = {s.name: self._trees.get(s.name) or _Tree() for s in servers}
+        self._denied = False
+        if not self.host.live and not any(self.host.exists(f"/proc/{s.pid}") for s in servers):
+            raise Unsupported("the captured tree does not hold the server's process")
+        busy: dict[str, tuple[Thread, ...]] = {}
+        for server in servers:
+            yield from self._memory_and_io(server)
+            yield from self._scheduling(server, busy)
+        self.roster.busy_threads = busy
+        if self._denied:
+            raise Denied("the server belongs to another user, so its I/O cannot be seen")
+
+    def _memory_and_io(self, server: Server) -> Iterator[Sample]:
+        counters: dict[Metric, dict[Hashable, float]] = defaultdict(dict)
+        memory = {RESIDENT: 0, PINNED: 0, SWAPPED: 0}
+        for pid in server.pids:
+            try:
+                stat = parse_stat(self.host.read(f"/proc/{pid}/stat"))
+                if stat.has_ended:  # its other files now belong to root
+                    continue
+                counters[MAJOR_FAULTS][pid, stat.start_ticks] = stat.major_faults
+                status = parse_fields(self.host.read(f"/proc/{pid}/status"))
+                memory[RESIDENT] += status.get("VmRSS", 0) << 10
+                memory[PINNED] += status.get("VmPin", 0) + status.get("VmLck", 0) << 10
+                memory[SWAPPED] += status.get("VmSwap", 0) << 10
+                io = parse_fields(self.host.read(f"/proc/{pid}/io"))
+                if "read_bytes" in io:
+                    counters[STORAGE_READ][pid, stat.start_ticks] = io["read_bytes"]
+            except GONE:
+                continue
+            except PermissionError:
+                self._denied |= pid == server.pid
+        for metric, values in counters.items():
+            tally = self._trees[server.name].tallies[metric]
+            tally.update(values)
+            yield metric.sample(tally.total, server.name)
+        if counters:
+            yield from (metric.sample(value, server.name) for metric, value in memory.items())
+
+    def _scheduling(self, server: Server, busy: dict[str, tuple[Thread, ...]]) -> Iterator[Sample]:
+        ran: dict[Thread, float] = {}
+        waited: dict[Thread, float] = {}
+        for pid in server.pids:
+            for tid in self.host.numbered(f"/proc/{pid}/task", ""):
+                fields = (self.host.optional(f"/proc/{pid}/task/{tid}/schedstat") or "").split()
+                if len(fields) >= 2:
+                    thread = Thread(pid, tid)
+                    ran[thread], waited[thread] = (parse_int(f, "schedstat") for f in fields[:2])
+        if not ran:
+            return
+        tree, now = self._trees[server.name], self.host.clock.now()
+        ran, waited = tree.tallies[CPU].update(ran), tree.tallies[WAIT].update(waited)
+        yield CPU.sample(round(tree.tallies[CPU].total / 1e9, 3), server.name)
+        yield WAIT.sample(round(tree.tallies[WAIT].total / 1e9, 3), server.name)
+        if tree.time is not None and (elapsed := (now - tree.time) * 1e9) > 0:
+            threads = tuple(t for t in ran if ran[t] + waited[t] >= BUSY_SHARE * elapsed)
+            busy[server.name] = threads
+            cpus = allowed_cpus(self.host, threads or [Thread(server.pid, server.pid)])
+            yield WORST_WAIT.sample(round(min(max(waited.values()) / elapsed, 1), 2), server.name)
+            yield BUSY_THREADS.sample(len(threads), server.name)
+            yield from ALLOWED_CPUS.if_known(len(cpus) or None, server.name)
+        tree.time = now

@@ -1,0 +1,1 @@
+"""Which processes are servers, and where they listen."""

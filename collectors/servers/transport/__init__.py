@@ -1,0 +1,1 @@
+"""Addresses, and HTTP requests with limits on time and size."""

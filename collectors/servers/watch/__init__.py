@@ -1,0 +1,1 @@
+"""One server followed over time."""

@@ -1,0 +1,1 @@
+"""Packing a machine's files into an archive, and unpacking one."""

@@ -1,0 +1,1 @@
+"""Samples in, verdicts out: for a live machine, a recording or the demo."""

@@ -1,0 +1,168 @@
+"""A machine watched round by round: sample, judge, and sum up."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from hwmon import __version__
+from hwmon.collectors.base import Collector
+from hwmon.collectors.health import Health
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.memory import dimm, uncore
+from hwmon.collectors.registry import COLLECTORS
+from hwmon.collectors.sample import Sample
+from hwmon.collectors.servers.roster import Roster
+from hwmon.config.settings import Settings
+from hwmon.engine.sampler import Reading, Sampler
+from hwmon.model import series
+from hwmon.model.findings import EXIT_CODES, Finding, status_of, worst_first
+from hwmon.model.snapshot import Snapshot
+from hwmon.rules.context import Learned
+from hwmon.rules.diagnosis.explanation import explain
+from hwmon.rules.engine import Engine
+
+SIGHT = (dimm.TEMPERATURE, uncore.CRITICAL_THROTTLE, uncore.ANY_THROTTLE)
+_FROM_SIGHT = (series.THROTTLE_POINT, series.THROTTLE_ETA, series.THROTTLED)
+OVERTIME_SECONDS = 4.0
+SWITCH_OFF = "To judge the rest alone, configure `collectors: {dimm: off, uncore: off}`."
+
+
+class Round(NamedTuple):
+    """Times here are the wall clock's."""
+
+    snapshot: Snapshot
+    readings: list[Reading]  # what is new, with hwmon's own series as the source "hwmon"
+    opened: list[Finding]
+    ended: list[Finding]
+
+
+def why_blind(health: Mapping[str, Health]) -> Health | None:
+    """The likeliest way to get sight of the DIMMs; None if the owner has chosen to do without."""
+    states = {name: source.state for name, source in health.items()}
+    if states.get("dimm") == states.get("uncore") == "disabled":
+        return None
+    order = ("failed", "stale", "denied", "unsupported", "ok", "disabled")
+    sources = [health[name] for name in ("dimm", "uncore", "dimm_sensors", "bmc") if name in health]
+    best = min(sources, key=lambda source: order.index(source.state), default=Health("ok"))
+    reason = "no DIMM temperature or throttle counter can be read"
+    if best.state == "unsupported":
+        return Health(best.state, f"{reason}: {best.reason}", f"{best.remedy} {SWITCH_OFF}".strip())
+    return Health(best.state, f"{reason}: {best.reason or 'no series holds one'}", best.remedy)
+
+
+class Monitor:
+    def __init__(
+        self,
+        host: Host,
+        settings: Settings,
+        collectors: Sequence[type[Collector]] = COLLECTORS,
+        one_shot: bool = False,
+    ) -> None:
+        self.host = host
+        self.roster = Roster(settings.servers)
+        self.sampler = Sampler(host, self.roster, settings, collectors)
+        self.engine = Engine(settings, {}, one_shot)
+        self.origin = "" if host.live else "a captured tree"
+        self.skew = 0.0  # what the wall clock has been stepped by since start-up
+        self.other_health: dict[str, Health] = {}  # of hwmon's own parts
+        self._health: dict[str, Health] = {}
+
+    def configure(self, settings: Settings) -> None:
+        self.sampler.settings = self.engine.settings = settings
+        self.roster.targets = settings.servers
+
+    def judge(self, readings: list[Reading], extra: Sequence[Sample] = ()) -> Round:
+        """`extra` is what other parts of hwmon have to say, such as the supervisor."""
+        now = self.host.clock.now()
+        if abs((skew := self.host.clock.wall() - now) - self.skew) > 1:
+            self.skew = round(skew, 3)
+        for reading in readings:
+            self.engine.history.add(reading.time, reading.samples)
+        self.engine.history.add(now, extra)
+        judgement = self.engine.judge(now)
+        self._health = health = {s.name: s.health for s in self.sampler.sources} | self.other_health
+        samples = [sample for source in self.sampler.sources for sample in source.samples]
+        blind = None if any(sample.metric in SIGHT for sample in samples) else why_blind(health)
+        if judgement.broken:
+            reason = f"the rule {judgement.broken} failed"
+            blind = health["rules"] = Health("failed", reason, "This is a bug in hwmon: report it.")
+        findings = self._shifted(worst_first(self.engine.open.values()))
+        status = status_of(findings, blind is not None)
+        # History outlives a source by a little; what is worked out from it must not.
+        current = {sample.labels for sample in samples if sample.metric in SIGHT}
+        own = [
+            *(s for s in judgement.derived if s.metric not in _FROM_SIGHT or s.labels in current),
+            *extra,
+            series.STATUS.sample(EXIT_CODES[status]),
+            *(Sample(series.FINDING, f[:3], 1) for f in findings),
+            *(Sample(series.COLLECTOR_STATE, (name, h.state), 1) for name, h in health.items()),
+        ]
+        samples += [*own, *self._about_hwmon()]
+        if self.skew:
+            readings = [reading._replace(time=reading.time + self.skew) for reading in readings]
+        return Round(
+            Snapshot(now + self.skew, status, findings, health, samples, blind, self.origin),
+            [*readings, Reading("hwmon", now + self.skew, own)],
+            self._shifted(judgement.opened),
+            self._shifted(judgement.ended),
+        )
+
+    def _shifted(self, findings: Sequence[Finding]) -> list[Finding]:
+        return [finding.shifted(self.skew) for finding in findings]
+
+    def _about_hwmon(self) -> list[Sample]:
+        samples = [series.BUILD.sample(1, __version__)]
+        for source in self.sampler.sources:
+            if source.succeeded is not None and source.seconds is not None:
+                labels = (source.name,)
+                samples.append(Sample(series.COLLECTOR_DURATION, labels, round(source.seconds, 6)))
+                samples.append(
+                    Sample(series.COLLECTOR_SUCCESS, labels, int(source.succeeded + self.skew))
+                )
+        return samples
+
+    def ongoing(self) -> list[Finding]:
+        """The open findings, each as at its worst."""
+        return self._shifted(list(self.engine.worst.values()))
+
+    def explain(self, snapshot: Snapshot) -> dict[str, Any]:
+        return snapshot.heading() | explain(
+            self.engine.context, list(snapshot.findings), self._health
+        )
+
+
+def _awaits_a_rate(monitor: Monitor, readings: list[Reading]) -> bool:
+    """One reading of a counter shows no throttling, and `perf stat` can be slow to start."""
+    states = {source.name: source.health.state for source in monitor.sampler.sources}
+    counted = sum(
+        reading.source == "uncore" and reading.health.state == "ok" for reading in readings
+    )
+    return counted < 3 and states.get("uncore") in ("ok", "stale", "failed")
+
+
+def look(
+    host: Host,
+    settings: Settings,
+    seconds: float,
+    learned: Learned,
+    collectors: Sequence[type[Collector]] = COLLECTORS,
+) -> tuple[Snapshot, dict[str, Any]]:
+    """Sample for a short while, and return the verdict and its explanation."""
+    monitor = Monitor(host, settings, collectors, one_shot=True)
+    monitor.engine.learned = learned
+    monitor.sampler.open()
+    try:
+        start, rounds = time.monotonic(), max(3, round(seconds))
+        readings: list[Reading] = []
+        for number in range(rounds + 1):
+            time.sleep(max(start + seconds * number / rounds - time.monotonic(), 0))
+            last = number == rounds
+            readings += monitor.sampler.round(2.5 if last else seconds / rounds, last)
+        give_up = time.monotonic() + OVERTIME_SECONDS
+        while _awaits_a_rate(monitor, readings) and time.monotonic() < give_up:
+            time.sleep(0.25)
+            readings += monitor.sampler.round(1)
+        snapshot = monitor.judge(readings).snapshot
+        return snapshot, monitor.explain(snapshot)
+    finally:
+        monitor.sampler.close()

@@ -1,0 +1,185 @@
+"""Reads each source at its own cadence, so that no source can hold up or break another."""
+
+import contextlib
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hwmon.collectors.base import Collector
+from hwmon.collectors.health import OK, Failed, Health, health_of
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.host.worker import Worker
+from hwmon.collectors.sample import Sample
+from hwmon.collectors.servers.roster import Roster
+from hwmon.config.settings import Settings
+
+DISABLED = Health("disabled", "switched off in the configuration")
+NO_SERVER = Health("unsupported", "no server's process is in sight")
+NOT_READ_YET = Health("stale", "its first read has not finished")
+REOPEN_SECONDS = 10.0
+LOG_SECONDS = 600.0  # a source that flaps is logged no more often than this
+log = logging.getLogger(__name__)
+
+
+class Reading(NamedTuple):
+    source: str
+    time: float
+    samples: list[Sample]
+    health: Health = OK
+    seconds: float = 0.0
+
+
+@contextlib.contextmanager
+def _alarm(seconds: float) -> Iterator[None]:
+    """A deadline for the time before threads are allowed."""
+
+    def expire(*_: object) -> None:
+        raise Failed(f"opening it took more than {seconds:g} s")
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+class Source:
+    def __init__(self, collector: Collector) -> None:
+        self.collector = collector
+        self.name = collector.name
+        self.health = NOT_READ_YET
+        self.samples: list[Sample] = []
+        self.seconds: float | None = None
+        self.succeeded: float | None = None
+        self.began = self.due = float("-inf")
+        self.worker = Worker(self.name, self._read)
+        self._opened = False
+        self._at_start: Health | None = None  # why it could not be opened with privileges
+        self._logged: dict[str, float] = {}
+
+    def open(self) -> None:
+        self.began = self.collector.host.clock.now()
+        try:
+            with _alarm(self.collector.deadline):
+                self._open()
+        except Exception as error:
+            self._at_start = health_of(error)
+            self.take(Reading(self.name, self.began, [], self._at_start))
+
+    def _open(self) -> None:
+        try:
+            self.collector.open()
+        except BaseException:
+            self.collector.close()
+            raise
+        self._opened = True
+
+    def _read(self) -> Reading:
+        began, health, unique = time.monotonic(), OK, {}
+        try:
+            if not self._opened:
+                self._open()
+            for sample in self.collector.collect():
+                unique[sample[:2]] = sample  # Prometheus rejects a scrape with a series twice
+        except Exception as error:
+            health = health_of(error)
+        first = None if self._opened else self._at_start
+        if first and first.state != "denied" and health.state == "denied":
+            # Privileges have been dropped since; sudo is not what was lacking.
+            health = first._replace(
+                remedy=f"{first.remedy} Then restart hwmon." if first.remedy else ""
+            )
+        now = self.collector.host.clock.now()
+        return Reading(self.name, now, [*unique.values()], health, time.monotonic() - began)
+
+    def take(self, reading: Reading) -> None:
+        self.set_health(reading.health, reading.time)
+        self.samples = reading.samples
+        wait = self.collector.period
+        if reading.health.state in ("unsupported", "denied") and not reading.samples:
+            wait = max(wait, self.collector.retry_after)
+        elif not self._opened:
+            wait = max(wait, REOPEN_SECONDS)
+        self.due = self.began + 0.95 * wait  # so that jitter does not put it off a whole round
+        self.seconds = reading.seconds if self._opened else None
+        if reading.health is OK:
+            self.succeeded = reading.time
+
+    def set_health(self, health: Health, now: float) -> None:
+        """Withdraws the samples: what cannot be read now is not reported as it once was."""
+        before, self.health, self.samples = self.health, health, []
+        broken = ("failed", "stale")
+        news = health.state in broken or (before.state in broken and before is not NOT_READ_YET)
+        overdue = now - self._logged.get(health.state, float("-inf")) >= LOG_SECONDS
+        if health.state != before.state and news and overdue:
+            self._logged[health.state] = now
+            log.warning("source %s: %s", self.name, ": ".join(filter(None, health[:2])))
+
+    def close(self) -> None:
+        self.worker.stop()
+        self.collector.close()
+
+
+class Sampler:
+    def __init__(
+        self, host: Host, roster: Roster, settings: Settings, kinds: Sequence[type[Collector]]
+    ) -> None:
+        self.settings = settings
+        self._host, self._roster = host, roster
+        self.sources = [
+            Source(kind(host, roster, settings.collectors.get(kind.name))) for kind in kinds
+        ]
+
+    def open(self) -> None:
+        """Take what needs privilege. No thread is started."""
+        for source in self.sources:
+            if not self.settings.is_off(source.name):
+                source.open()
+
+    def round(self, wait: float, last: bool = False) -> list[Reading]:
+        """Start the reads that are due, and return those that finish within `wait` seconds.
+
+        The `last` round of a short look reads everything again, and waits for stragglers too.
+        """
+        now, readings, awaited = self._host.clock.now(), [], []
+        for source in self.sources:
+            if source.worker.busy and (reading := source.worker.result(0)):
+                source.take(reading)
+                readings.append(reading)
+            if self.settings.is_off(source.name):
+                source.set_health(DISABLED, now)
+            elif source.worker.busy:
+                self._check_deadline(source, now)
+                awaited += [source] if last else []
+            elif source.collector.needs_server and not self._roster.servers:
+                source.set_health(NO_SERVER, now)
+                source.due = now
+            elif now >= source.due or (last and source.samples):
+                source.began = now
+                source.worker.begin()
+                awaited.append(source)
+        give_up = time.monotonic() + wait
+        for source in awaited:
+            if reading := source.worker.result(give_up - time.monotonic()):
+                source.take(reading)
+                readings.append(reading)
+        return readings
+
+    @staticmethod
+    def _check_deadline(source: Source, now: float) -> None:
+        if now - source.began > source.collector.deadline:
+            reason = f"a read has not returned after {source.collector.deadline:g} s"
+            remedy = "Its driver may be stuck: look at dmesg. hwmon resumes when the read returns."
+            source.set_health(Health("stale", reason, remedy), now)
+
+    def close(self) -> None:
+        for source in self.sources:
+            source.close()

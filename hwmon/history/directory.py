@@ -1,0 +1,81 @@
+"""The state directory: where it is, and requests left there for the daemon."""
+
+import contextlib
+import os
+import pwd
+import sqlite3
+from typing import Any
+
+from hwmon.config.settings import Settings
+from hwmon.history.database import FILE_NAME, Database
+from hwmon.history.spool import parse_knowledge
+from hwmon.model.errors import UserError
+
+SYSTEM_DIRECTORY = "/var/lib/hwmon"
+TOPICS = ("baselines", "throttle_point", "latency", "gpu_use", "hardware", "restarts")
+
+
+def _users_directory(uid: int) -> str:
+    if uid == os.getuid():
+        base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    else:
+        base = os.path.join(pwd.getpwuid(uid).pw_dir, ".local/state")
+    return os.path.join(base, "hwmon")
+
+
+def directory_for_daemon(settings: Settings, uid: int, live: bool) -> str | None:
+    """None for a captured tree: what is learned of one machine must not be applied to another."""
+    if settings.state_dir or not live:
+        return settings.state_dir
+    if from_systemd := os.environ.get("STATE_DIRECTORY"):
+        return from_systemd.split(":")[0]
+    as_service = uid == 0 or (settings.user and os.geteuid() == 0)
+    return (
+        SYSTEM_DIRECTORY
+        if as_service and "XDG_STATE_HOME" not in os.environ
+        else _users_directory(uid)
+    )
+
+
+def directory_for_reading(settings: Settings) -> str:
+    """Of the places that a daemon of this user's or the service would use, the last one written."""
+    if settings.state_dir:
+        return settings.state_dir
+    places = [_users_directory(os.getuid()), SYSTEM_DIRECTORY]
+    with contextlib.suppress(KeyError, ValueError):
+        places.append(_users_directory(int(os.environ["SUDO_UID"])))
+
+    def written(place: str) -> float:
+        paths = (os.path.join(place, FILE_NAME + suffix) for suffix in ("", "-wal"))
+        return max((os.path.getmtime(path) for path in paths if os.path.exists(path)), default=0)
+
+    return max(places, key=written)
+
+
+def recall_learned(settings: Settings, live: bool) -> dict[str, dict[str, Any]]:
+    """For a one-shot look, which does without if it must."""
+    if not live and not settings.state_dir:
+        return {}
+    try:
+        with contextlib.closing(Database.for_reading(directory_for_reading(settings))) as database:
+            return parse_knowledge(database.learned())
+    except (UserError, sqlite3.Error):
+        return {}
+
+
+def ask_to_forget(directory: str, topic: str) -> None:
+    try:
+        flags = os.O_CREAT | os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        os.close(os.open(os.path.join(directory, f"forget-{topic}"), flags, 0o644))
+    except OSError as error:
+        hint = "; try sudo" if isinstance(error, PermissionError) else ""
+        raise UserError(f"cannot write in {directory}: {error.strerror}{hint}") from None
+
+
+def take_requests_to_forget(directory: str) -> list[str]:
+    taken = []
+    for topic in TOPICS:
+        with contextlib.suppress(OSError):
+            os.unlink(os.path.join(directory, f"forget-{topic}"))
+            taken.append(topic)
+    return taken

@@ -1,0 +1,73 @@
+"""The series that hwmon works out for itself, beside those that collectors read."""
+
+from hwmon.collectors.memory.dimm import DIMM_LABELS
+from hwmon.collectors.registry import COLLECTORS
+from hwmon.collectors.sample import Metric
+
+BUILD = Metric("hwmon_build_info", "Always 1. hwmon's version.", "version")
+SIMULATED = Metric("hwmon_simulated", "1 while `hwmon demo` is making up the readings.")
+STATUS = Metric("hwmon_status", "The verdict: 0 OK, 1 warning, 2 critical, 3 unknown.")
+FINDING = Metric("hwmon_finding", "1 while a finding is open.", "id", "severity", "subject")
+SLOW_CAUSE = Metric(
+    "hwmon_decode_slow_cause_info", "1 while decode is slow, with the cause.", "server", "cause"
+)
+COLLECTOR_STATE = Metric(
+    "hwmon_collector_state", "1 for the state that a source is in.", "collector", "state"
+)
+COLLECTOR_DURATION = Metric(
+    "hwmon_collector_duration_seconds", "How long a source's last read took.", "collector"
+)
+COLLECTOR_SUCCESS = Metric(
+    "hwmon_collector_last_success_timestamp_seconds", "When a source last read well.", "collector"
+)
+THROTTLE_POINT = Metric(
+    "hwmon_dimm_throttle_point_celsius", "Where hwmon expects throttling to begin.", *DIMM_LABELS
+)
+THROTTLE_POINT_BASIS = Metric(
+    "hwmon_dimm_throttle_point_info",
+    "Always 1. What the throttle point rests on: configured, learned or assumed.",
+    "basis",
+)
+THROTTLE_ETA = Metric(
+    "hwmon_dimm_throttle_eta_seconds",
+    "Forecast time to the throttle point. Absent unless that is within half an hour.",
+    *DIMM_LABELS,
+)
+THROTTLED = Metric(
+    "hwmon_imc_throttled_ratio",
+    "Share of a channel's last few seconds lost to throttling: the higher of its two counters.",
+    "socket",
+    "channel",
+)
+SLOT_NAME = Metric(
+    "hwmon_dimm_slot_info",
+    "Always 1. The name printed on the board, where it is certain or configured.",
+    "dimm",
+    "name",
+)
+DECODE_SPEED = Metric(
+    "hwmon_server_decode_tokens_per_second",
+    "Decode speed of one request, leaving out idle time and prefill.",
+    "server",
+)
+DECODE_BASELINE = Metric(
+    "hwmon_server_decode_baseline_tokens_per_second",
+    "This machine's speed for the model at like depth and concurrency.",
+    "server",
+)
+RESTARTS = Metric("hwmon_server_restarts_total", "Restarts made by hwmon.", "server", "reason")
+SUPERVISOR = Metric(
+    "hwmon_supervisor_state", "1 for the phase that a supervised server is in.", "server", "phase"
+)
+KNOWLEDGE = Metric(
+    "hwmon_knowledge_info",
+    "Only in exported recordings: what had been learned when the recording begins.",
+    "json",
+)
+
+OWN = (
+    *(BUILD, SIMULATED, STATUS, FINDING, SLOW_CAUSE, COLLECTOR_STATE, COLLECTOR_DURATION),
+    *(COLLECTOR_SUCCESS, THROTTLE_POINT, THROTTLE_POINT_BASIS, THROTTLE_ETA, SLOT_NAME),
+    *(THROTTLED, DECODE_SPEED, DECODE_BASELINE, RESTARTS, SUPERVISOR, KNOWLEDGE),
+)
+CATALOG = {m.name: m for group in (*(c.metrics for c in COLLECTORS), OWN) for m in group}

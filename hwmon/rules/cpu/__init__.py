@@ -1,0 +1,1 @@
+"""Rules about the processors, and a server's share of them."""

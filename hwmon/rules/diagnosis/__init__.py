@@ -1,0 +1,1 @@
+"""Whether decode is slow, and what accounts for it."""

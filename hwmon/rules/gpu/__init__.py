@@ -1,0 +1,1 @@
+"""Rules about graphics cards, and a server's use of them."""

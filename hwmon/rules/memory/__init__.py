@@ -1,0 +1,1 @@
+"""Rules about the DIMMs' heat, the memory's latency, and where pages lie."""

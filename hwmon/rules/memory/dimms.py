@@ -1,0 +1,95 @@
+"""DIMM temperatures and throttle points, as the thermal rules need them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hwmon.collectors.board import inventory
+from hwmon.collectors.memory import dimm
+from hwmon.collectors.sample import Labels, Sample
+from hwmon.history.recent import Series
+from hwmon.model import series
+from hwmon.rules.context import Context
+
+ASSUMED_CELSIUS = 78.0  # where one real board was seen to throttle
+CLEAN_MARGIN = 7.0  # how far above a temperature proved harmless the point is put
+NEAR_CELSIUS = 3.0
+TOPIC = "throttle_point"
+
+
+class Dimm(NamedTuple):
+    labels: Labels
+    readings: Series
+    level: float  # the median of the last few readings
+    point: float
+    basis: str  # configured, learned or assumed
+
+    @property
+    def name(self) -> str:
+        return self.labels[0] or "socket{}/channel{}/slot{}".format(*self.labels[1:4])
+
+    @property
+    def socket(self) -> str:
+        return self.labels[1]
+
+    @property
+    def channel(self) -> str:
+        return self.labels[2]
+
+
+def median(values: Sequence[float]) -> float:
+    return sorted(values)[(len(values) - 1) // 2]
+
+
+def all_dimms(context: Context) -> list[Dimm]:
+    return [
+        Dimm(labels, readings, median(readings.recent(12, 3)), *_throttle_point(context, labels))
+        for labels, readings in context.history.all(dimm.TEMPERATURE).items()
+    ]
+
+
+def _throttle_point(context: Context, labels: Labels) -> tuple[float, str]:
+    history = context.history
+    if context.settings.throttle_point is not None:
+        return context.settings.throttle_point, "configured"
+    # Only a recording holds this series; it carries what the recording machine knew.
+    if recorded := history.value(series.THROTTLE_POINT, *labels):
+        return recorded, (history.newest_labels(series.THROTTLE_POINT_BASIS) or ("assumed",))[0]
+    firmware = history.value(dimm.FIRMWARE_LIMIT, *labels) or float("inf")
+    shown = context.learned.get(TOPIC, {})
+    if "onset" in shown:
+        return shown["onset"], "learned"
+    assumed = min(firmware, ASSUMED_CELSIUS)
+    if "clean" in shown and (beyond := shown["clean"] + CLEAN_MARGIN) > assumed:
+        return min(beyond, firmware) if firmware > shown["clean"] else beyond, "learned"
+    return assumed, "assumed"
+
+
+def describe_point(context: Context, module: Dimm) -> str:
+    shown = context.learned.get(TOPIC, {})
+    if module.basis == "configured":
+        why = "configured by the owner"
+    elif module.basis == "learned" and "clean" in shown:
+        why = f"learned: this machine has run at {shown['clean']:g} °C under load, unthrottled"
+    elif module.basis == "learned":
+        why = "learned from what this machine has shown"
+    else:
+        why = (
+            "assumed: the lower of the firmware's limit and 78 °C, until this machine shows its own"
+        )
+    return f"The throttle point is {module.point:g} °C ({why})"
+
+
+def slot_names(context: Context) -> dict[str, str]:
+    """The board's name for each position, where that is certain or configured."""
+    certain = {labels[4]: labels[0] for labels in context.history.all(inventory.INFO) if labels[4]}
+    return certain | dict(context.settings.slot_names)
+
+
+def throttle_points(context: Context) -> Iterator[Sample]:
+    dimms, names = context.once(all_dimms), context.once(slot_names)
+    for module in dimms:
+        yield Sample(series.THROTTLE_POINT, module.labels, module.point)
+    for name in sorted(names.keys() & {module.name for module in dimms}):
+        yield series.SLOT_NAME.sample(1, name, names[name])
+    if dimms:
+        yield series.THROTTLE_POINT_BASIS.sample(1, dimms[0].basis)
