@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from typing import ClassVar
 
+from hwmon.collectors.event import Event
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.sample import Metric, Sample
 from hwmon.collectors.servers.roster import Roster
 
 
 class Collector:
-    """One source. It reports raw samples and judges nothing.
+    """One source. It reports raw samples and events, and judges nothing.
 
     `open` and `collect` raise `Unavailable` or `OSError` when they cannot read. Samples
     yielded before that are kept, so one bad sensor does not hide its neighbours.
@@ -17,6 +18,7 @@ class Collector:
 
     name: ClassVar[str]
     metrics: ClassVar[tuple[Metric, ...]]
+    events: ClassVar[tuple[type[Event], ...]] = ()
     backends: ClassVar[tuple[str, ...]] = ()  # the first is the default
     period = 0.0  # least seconds between reads; at most 30, or its series would go stale
     deadline = 5.0  # a read that takes longer makes the source stale
@@ -31,7 +33,7 @@ class Collector:
     def open(self) -> None:
         """Take whatever needs privilege. Starts no thread. Called again only after it raises."""
 
-    def collect(self) -> Iterable[Sample]:
+    def collect(self) -> Iterable[Sample | Event]:
         raise NotImplementedError
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Health, Unavailable, Unsupported, health_of
 from hwmon.collectors.sample import Sample, printable
-from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers import events, metrics
 from hwmon.collectors.servers.roster import Target
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ class _ServerProblem(Unavailable):
 class ServerCollector(Collector):
     name = "server"
     metrics = metrics.ALL
+    events = events.ALL
     deadline = 25.0
     retry_after = 0.0
     _watches: "dict[str, Watch] | None" = None

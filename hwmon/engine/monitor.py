@@ -78,6 +78,7 @@ class Monitor:
             self.skew = round(skew, 3)
         for reading in readings:
             self.engine.history.add(reading.time, reading.samples)
+            self.engine.history.add_events(reading.events)
         self.engine.history.add(now, extra)
         judgement = self.engine.judge(now)
         self._health = health = {s.name: s.health for s in self.sampler.sources} | self.other_health

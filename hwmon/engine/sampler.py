@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hwmon.collectors.base import Collector
+from hwmon.collectors.event import Event
 from hwmon.collectors.health import OK, Failed, Health, health_of
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.host.worker import Worker
@@ -30,6 +31,7 @@ class Reading(NamedTuple):
     samples: list[Sample]
     health: Health = OK
     seconds: float = 0.0
+    events: Sequence[Event] = ()
 
 
 @contextlib.contextmanager
@@ -84,11 +86,15 @@ class Source:
 
     def _read(self) -> Reading:
         began, health, unique = time.monotonic(), OK, {}
+        events = []
         try:
             if not self._opened:
                 self._open()
-            for sample in self.collector.collect():
-                unique[sample[:2]] = sample  # Prometheus rejects a scrape with a series twice
+            for item in self.collector.collect():
+                if isinstance(item, Event):
+                    events.append(item)
+                else:  # Prometheus rejects a scrape that has a series twice
+                    unique[item.metric, item.labels] = item
         except Exception as error:
             health = health_of(error)
         first = None if self._opened else self._at_start
@@ -98,7 +104,7 @@ class Source:
                 remedy=f"{first.remedy} Then restart hwmon." if first.remedy else ""
             )
         now = self.collector.host.clock.now()
-        return Reading(self.name, now, [*unique.values()], health, time.monotonic() - began)
+        return Reading(self.name, now, [*unique.values()], health, time.monotonic() - began, events)
 
     def take(self, reading: Reading) -> None:
         self.set_health(reading.health, reading.time)

@@ -1,15 +1,25 @@
-"""The last few minutes of every series, as the rules see them."""
+"""The last few minutes of every series and event, as the rules see them."""
 
 from array import array
 from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
+from hwmon.collectors.event import Ending, Event, Fact
 from hwmon.collectors.sample import Labels, Metric, Sample
 
 KEEP_SECONDS = 420.0  # the longest window that a rule uses, with some to spare
 MAX_GAP_SECONDS = 90.0  # nothing is inferred across a longer one
 LEAST_LIFE_SECONDS = 20.0
 _SWEEP_SECONDS = 60.0
+# Chat is sparse, so events are kept by count and for longer than samples are.
+KEEP_EVENTS_SECONDS = 3600.0
+MAX_EVENTS = 256  # of one type and subject
+MAX_FACTS = 1024  # a recording might hold any number
+
+E = TypeVar("E", bound=Event)
+F = TypeVar("F", bound=Fact)
 
 
 class Series:
@@ -77,6 +87,8 @@ class History:
     def __init__(self) -> None:
         self.now = 0.0
         self._series: dict[Metric, dict[Labels, Series]] = {}
+        self._events: dict[tuple[type[Event], str], deque[Event]] = {}
+        self._facts: dict[tuple[type[Event], str], Fact] = {}  # by type and what each is about
         self._swept = 0.0
 
     def add(self, time: float, samples: Iterable[Sample]) -> None:
@@ -87,11 +99,27 @@ class History:
                 series = self._series.setdefault(metric, {})[labels] = Series()
             series.append(time, value, metric.is_counter)
 
+    def add_events(self, events: Iterable[Event]) -> None:
+        for event in events:
+            key = (type(event), event.subject)
+            self._events.setdefault(key, deque(maxlen=MAX_EVENTS)).append(event)
+            if isinstance(event, Fact):
+                self._facts[type(event), event.about] = event
+                if len(self._facts) > MAX_FACTS:
+                    del self._facts[next(iter(self._facts))]
+            elif isinstance(event, Ending):
+                self._facts = {k: f for k, f in self._facts.items() if f.about != event.about}
+
     def advance(self, now: float) -> None:
         self.now = now
         if now - self._swept >= _SWEEP_SECONDS:
             self._swept = now
             self._forget(now - KEEP_SECONDS)
+            self._events = {
+                key: events
+                for key, events in self._events.items()
+                if events[-1].time >= now - KEEP_EVENTS_SECONDS
+            }
 
     def _forget(self, before: float) -> None:
         for family in self._series.values():
@@ -129,6 +157,18 @@ class History:
         count = len(first_labels)
         found = [(s.times[-1], k) for k, s in self.all(metric).items() if k[:count] == first_labels]
         return max(found)[1] if found else None
+
+    def events(self, kind: type[E], subject: str, seconds: float = KEEP_EVENTS_SECONDS) -> list[E]:
+        """A subject's recent events of one type, oldest first."""
+        since = self.now - seconds
+        kept = self._events.get((kind, subject), ())
+        return [event for event in kept if event.time >= since and isinstance(event, kind)]
+
+    def facts(self, kind: type[F], subject: str | None = None) -> list[F]:
+        """The facts of one type that are in force, oldest first."""
+        of_kind = (fact for fact in self._facts.values() if isinstance(fact, kind))
+        chosen = (fact for fact in of_kind if subject in (None, fact.subject))
+        return sorted(chosen, key=lambda fact: fact.time)
 
     def samples(self) -> list[Sample]:
         return [Sample(m, k, s.last) for m in self._series for k, s in self.all(m).items()]

@@ -1,0 +1,77 @@
+"""What happens to a server. The subject of each event is the server's name.
+
+A run is one life of one model in one server. Behind a proxy, each child is a run.
+"""
+
+from enum import Enum
+
+from hwmon.collectors.event import Ending, Event, Fact
+
+
+class RunBegan(Fact, frozen=True, kw_only=True, tag="run_began"):
+    """Sent once the model is loaded, and again if hwmon restarts or learns more about the run."""
+
+    run: str  # an id that stays the same across restarts of hwmon
+    since: float  # when its process started, or else when it was first seen
+    kind: str  # of server: llama, ollama, vllm and so on
+    model: str  # the model's name, never its path
+    settings: str  # a checksum of the model, build, arguments and variables
+    build: str = ""
+    # Only those that bear on speed, and with values only where these are known to be harmless.
+    arguments: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()  # NAME=value
+    load_seconds: float | None = None
+
+    @property
+    def about(self) -> str:
+        return self.run
+
+
+class Timing(str, Enum):
+    """Where a request's figures come from."""
+
+    SERVER = "server"  # its own timings, from its totals or its log
+    POLLS = "polls"  # two or more polls inside the request
+    WRITES = "writes"  # inferred from the runner's write calls
+
+
+class RequestFinished(Event, frozen=True, kw_only=True, tag="request_finished"):
+    """One reply; or several, where the server's totals cannot tell them apart."""
+
+    run: str
+    timing: Timing
+    tokens: int  # generated in `seconds`, which may be only the part that could be timed
+    seconds: float
+    requests: int = 1
+    busy: int = 1  # the most requests that were decoding at once during it
+    depth: int | None = None  # tokens of context, half-way through the reply
+    steps: int | None = None  # forward passes that made those tokens
+    drafted: int | None = None
+    accepted: int | None = None
+    prompt_tokens: int | None = None  # read in prefill, so not counting the cached ones
+    cached_tokens: int | None = None
+    prefill_seconds: float | None = None
+
+
+class End(str, Enum):
+    STOPPED = "stopped"  # by its owner
+    UNLOADED = "unloaded"  # by its proxy, or to sleep
+    RESTARTED = "restarted"  # by hwmon
+    CRASHED = "crashed"
+    UNKNOWN = "unknown"  # it went, and nothing shows why
+
+
+class RunEnded(Ending, frozen=True, kw_only=True, tag="run_ended"):
+    run: str
+    end: End
+    signal: int | None = None
+    exit_status: int | None = None
+    out_of_memory: tuple[str, ...] = ()  # the evidence of such a kill
+    last_lines: tuple[str, ...] = ()  # of its log, with keys and prompts left out
+
+    @property
+    def about(self) -> str:
+        return self.run
+
+
+ALL = (RunBegan, RequestFinished, RunEnded)

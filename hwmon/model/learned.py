@@ -1,0 +1,63 @@
+"""What hwmon has learned of one machine. It outlives restarts.
+
+This is a stored format. A new field needs a default; any other change needs a new VERSION, and
+a migration in `hwmon/history/learned.py`.
+"""
+
+from msgspec import Struct, field
+
+VERSION = 2
+
+
+class Cell(Struct, frozen=True, omit_defaults=True):
+    """The mean of the decode that was seen in one band of depth, at one concurrency."""
+
+    busy: int
+    depth: float
+    speed: float  # tokens a second, for one request
+    seconds: float  # of decoding that the means rest on
+    tokens_per_step: float | None = None
+    cache_hits: float | None = None
+
+
+class Speeds(Struct, omit_defaults=True):
+    """The baseline of one model in one server, under one set of settings."""
+
+    server: str
+    model: str
+    settings: str = ""  # empty where they are not known
+    build: str = ""
+    options: tuple[str, ...] = ()  # the arguments and variables behind `settings`
+    healthy: float = 0.0  # when decode was last seen at this baseline
+    cells: dict[str, Cell] = field(default_factory=dict)
+
+
+class ThrottlePoint(Struct, frozen=True, omit_defaults=True):
+    onset: float | None = None  # the lowest temperature at which throttling was seen to begin
+    clean: float | None = None  # the highest that was held under load with no throttling
+
+
+class Mean(Struct, frozen=True):
+    value: float
+    readings: int
+
+
+class Hardware(Struct, omit_defaults=True):
+    """The names of the parts that were fitted, by kind."""
+
+    boot: str
+    seen: dict[str, list[str]] = field(default_factory=dict)  # in that boot
+    before: dict[str, list[str]] = field(default_factory=dict)  # in the one before it
+
+
+class Learned(Struct):
+    version: int = VERSION
+    baselines: list[Speeds] = field(default_factory=list)
+    throttle_point: ThrottlePoint = ThrottlePoint()
+    latency: dict[str, Mean] = field(default_factory=dict)  # seconds, by pair of nodes and load
+    gpu_use: dict[str, float] = field(default_factory=dict)  # bytes held, by server and launch
+    hardware: Hardware | None = None
+    restarts: dict[str, list[float]] = field(default_factory=dict)  # their times, by server
+
+    def forget(self, topic: str) -> None:
+        setattr(self, topic, getattr(Learned(), topic))
