@@ -1,0 +1,66 @@
+"""What a command has to say, as plain data: lines, headings and tables.
+
+`screen.py` turns these into text. It makes every character printable and reads no markup, so
+names from outside can be put here as they are.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Span:
+    text: str
+    style: str = ""  # as rich names them: "bold", "dim", "red", "bold green"
+
+
+Line = str | Span | tuple[str | Span, ...]
+
+
+@dataclass(frozen=True)
+class Heading:
+    """Has a blank line before it."""
+
+    line: Line
+
+
+@dataclass(frozen=True)
+class Table:
+    """Indented, with no rules. On a terminal, cells wrap to fit."""
+
+    rows: Sequence[Sequence[Line]]
+    titles: Sequence[str] = ()
+    right: Sequence[int] = ()  # the columns that are aligned to the right
+
+
+@dataclass(frozen=True)
+class Unbroken:
+    """A line that is never wrapped, because a program may read it or a person copy it."""
+
+    line: Line
+
+
+Block = Line | Heading | Table | Unbroken
+
+
+def dim(text: str) -> Span:
+    return Span(text, "dim")
+
+
+def bold(text: str) -> Span:
+    return Span(text, "bold")
+
+
+def spans(line: Line) -> list[Span]:
+    """A line's parts, with a space for each character that could drive a terminal."""
+    parts = line if isinstance(line, tuple) else (line,)
+    styled = (Span(part) if isinstance(part, str) else part for part in parts)
+    return [
+        Span("".join(c if c.isprintable() else " " for c in span.text), span.style)
+        for span in styled
+    ]
+
+
+def section(title: Line, rows: Sequence[Sequence[Line]]) -> list[Block]:
+    """A heading over a table, or nothing if there are no rows."""
+    return [Heading(title), Table(rows)] if rows else []

@@ -1,0 +1,92 @@
+"""Blocks drawn by rich. Only `screen.py` imports this, and only for a terminal."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+
+import rich.progress
+import rich.table
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.padding import Padding
+from rich.text import Text
+
+from hwmon.outputs.terminal.blocks import Block, Heading, Line, Table, Unbroken, spans
+
+INDENT = GAP = 2
+SHORT_CELL = 24  # a column of cells no longer than this is kept whole; prose wraps instead
+
+
+def show(blocks: Iterable[Block]) -> None:
+    console = Console()
+    for number, block in enumerate(blocks):
+        if isinstance(block, Unbroken):
+            console.print(_text(block.line), soft_wrap=True)
+        else:
+            console.print(_renderable(block, is_first=number == 0))
+
+
+@contextlib.contextmanager
+def progress(title: str, total: float | None) -> Iterator[Callable[..., None]]:
+    bar = rich.progress.Progress(
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(),
+        rich.progress.TaskProgressColumn(),
+        rich.progress.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,  # which may be a file that the command is writing
+        refresh_per_second=4,
+    )
+    with bar:
+        task = bar.add_task(_text(title).plain, total=total)
+
+        def report(done: float, title: str | None = None) -> None:
+            bar.update(task, completed=done, description=title and _text(title).plain)
+
+        yield report
+
+
+@contextlib.contextmanager
+def live(full_screen: bool) -> Iterator[Callable[[Iterable[Block]], None]]:
+    with Live(console=Console(), screen=full_screen, auto_refresh=False) as display:
+
+        def draw(blocks: Iterable[Block]) -> None:
+            parts = (_renderable(block, is_first=n == 0) for n, block in enumerate(blocks))
+            display.update(Group(*parts), refresh=True)
+
+        yield draw
+
+
+def _renderable(block: Block, is_first: bool) -> RenderableType:
+    if isinstance(block, Table):
+        return Padding(_table(block), (0, 0, 0, INDENT), expand=False)
+    if isinstance(block, Heading):
+        return Text.assemble("" if is_first else "\n", _text(block.line), style="bold")
+    if isinstance(block, Unbroken):
+        return Text.assemble(_text(block.line), no_wrap=True, overflow="ellipsis")
+    return _text(block)
+
+
+def _text(line: Line) -> Text:
+    return Text.assemble(*((span.text, span.style) for span in spans(line)))
+
+
+def _table(table: Table) -> rich.table.Table:
+    drawn = rich.table.Table(
+        box=None,
+        show_header=bool(table.titles),
+        header_style="dim",
+        padding=(0, GAP, 0, 0),
+        pad_edge=False,
+    )
+    rows = [[_text(cell) for cell in row] for row in table.rows]
+    for number, cells in enumerate(zip(*rows, strict=True)):
+        drawn.add_column(
+            _text(table.titles[number]) if table.titles else "",
+            justify="right" if number in table.right else "left",
+            no_wrap=max(map(len, cells)) <= SHORT_CELL,
+            overflow="fold",
+        )
+    for row in rows:
+        drawn.add_row(*row)
+    return drawn
