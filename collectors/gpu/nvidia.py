@@ -4,6 +4,26 @@ from collections.abc import Iterator
 from typing import Any
 
 from hwmon.collectors.base import Collector
+from hwmon.collectors.gpu.metrics import CLOCK as CLOCK
+from hwmon.collectors.gpu.metrics import DEFAULT_POWER_LIMIT as DEFAULT_POWER_LIMIT
+from hwmon.collectors.gpu.metrics import INFO as INFO
+from hwmon.collectors.gpu.metrics import LINK_GENERATION as LINK_GENERATION
+from hwmon.collectors.gpu.metrics import LINK_WIDTH as LINK_WIDTH
+from hwmon.collectors.gpu.metrics import MAX_LINK_GENERATION as MAX_LINK_GENERATION
+from hwmon.collectors.gpu.metrics import MAX_LINK_WIDTH as MAX_LINK_WIDTH
+from hwmon.collectors.gpu.metrics import MEMORY_CLOCK as MEMORY_CLOCK
+from hwmon.collectors.gpu.metrics import MEMORY_SIZE as MEMORY_SIZE
+from hwmon.collectors.gpu.metrics import MEMORY_TEMPERATURE as MEMORY_TEMPERATURE
+from hwmon.collectors.gpu.metrics import MEMORY_USED as MEMORY_USED
+from hwmon.collectors.gpu.metrics import POWER as POWER
+from hwmon.collectors.gpu.metrics import POWER_LIMIT as POWER_LIMIT
+from hwmon.collectors.gpu.metrics import REPLAYS as REPLAYS
+from hwmon.collectors.gpu.metrics import SERVER_MEMORY as SERVER_MEMORY
+from hwmon.collectors.gpu.metrics import SLOWDOWN as SLOWDOWN
+from hwmon.collectors.gpu.metrics import SLOWDOWN_TEMPERATURE as SLOWDOWN_TEMPERATURE
+from hwmon.collectors.gpu.metrics import TEMPERATURE as TEMPERATURE
+from hwmon.collectors.gpu.metrics import UP as UP
+from hwmon.collectors.gpu.metrics import UTILIZATION as UTILIZATION
 from hwmon.collectors.health import Denied, Failed, Unsupported
 from hwmon.collectors.sample import Metric, Sample, printable
 
@@ -19,38 +39,6 @@ REASONS = {
     "hardware_thermal": 0x40,
     "power_brake": 0x80,
 }
-
-
-def _metric(name: str, help: str, *labels: str) -> Metric:
-    return Metric(name, help, "gpu", *labels)
-
-
-UP = _metric("hwmon_gpu_up", "1 if the GPU answers, 0 if it has fallen off the bus.")
-INFO = _metric("hwmon_gpu_info", "Always 1. The GPU's model and PCI address.", "name", "address")
-TEMPERATURE = _metric("hwmon_gpu_temperature_celsius", "Core temperature.")
-SLOWDOWN_TEMPERATURE = _metric(
-    "hwmon_gpu_slowdown_temperature_celsius", "Where the hardware slows the GPU."
-)
-MEMORY_TEMPERATURE = _metric(
-    "hwmon_gpu_memory_temperature_celsius", "Memory temperature; GeForce cards give none."
-)
-POWER = _metric("hwmon_gpu_power_watts", "Power draw.")
-POWER_LIMIT = _metric("hwmon_gpu_power_limit_watts", "The power limit in force.")
-DEFAULT_POWER_LIMIT = _metric("hwmon_gpu_default_power_limit_watts", "The limit it shipped with.")
-CLOCK = _metric("hwmon_gpu_clock_hertz", "SM clock.")
-MEMORY_CLOCK = _metric("hwmon_gpu_memory_clock_hertz", "Memory clock.")
-UTILIZATION = _metric("hwmon_gpu_utilization_ratio", "Share of the time that a kernel ran.")
-SLOWDOWN = _metric("hwmon_gpu_slowdown", "1 while a clocks-event reason is active.", "reason")
-MEMORY_USED = _metric("hwmon_gpu_memory_used_bytes", "Memory in use.")
-MEMORY_SIZE = _metric("hwmon_gpu_memory_size_bytes", "Memory fitted.")
-LINK_GENERATION = _metric("hwmon_gpu_pcie_generation", "PCIe generation; 1 at idle is normal.")
-MAX_LINK_GENERATION = _metric("hwmon_gpu_pcie_max_generation", "The most that card and slot allow.")
-LINK_WIDTH = _metric("hwmon_gpu_pcie_lanes", "PCIe lanes in use.")
-MAX_LINK_WIDTH = _metric("hwmon_gpu_pcie_max_lanes", "The most that card and slot allow.")
-REPLAYS = _metric("hwmon_gpu_pcie_replays_total", "PCIe packets that had to be sent again.")
-SERVER_MEMORY = Metric(
-    "hwmon_server_gpu_memory_bytes", "GPU memory that a server's processes hold.", "server"
-)
 
 # metric, factor to base units, function after "nvmlDeviceGet", arguments after the handle
 _NUMBERS: tuple[tuple[Metric, float, str, tuple[int, ...]], ...] = (
