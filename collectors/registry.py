@@ -6,6 +6,7 @@ from hwmon.collectors.cpu import clocks as cpu
 from hwmon.collectors.cpu import pressure, rapl
 from hwmon.collectors.gpu import nvidia as gpu
 from hwmon.collectors.memory import amd_bandwidth, bmc, dimm, dimm_sensors, edac, latency, uncore
+from hwmon.collectors.memory.bandwidth.collector import BandwidthCollector
 from hwmon.collectors.process import cgroup, delays, ipc, numa
 from hwmon.collectors.process import tree as process
 from hwmon.collectors.servers import collector as server
@@ -17,6 +18,7 @@ COLLECTORS: tuple[type[Collector], ...] = (
     uncore.UncoreCollector,
     amd_bandwidth.AmdBandwidthCollector,
     latency.LatencyCollector,
+    BandwidthCollector,
     topology.TopologyCollector,
     inventory.InventoryCollector,
     edac.EdacCollector,

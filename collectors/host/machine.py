@@ -24,6 +24,8 @@ class Host:
         self._prefix = os.path.realpath(root).rstrip("/")
         self.live = not self._prefix
         self.clock = clock or Clock()
+        # Where `hwmon bench` may have left its result. The first is the one in use.
+        self.state_directories: tuple[str, ...] = ()
         self._cpu: Cpu | None = None
 
     def require_live(self, source: str) -> None:

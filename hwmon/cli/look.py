@@ -12,6 +12,7 @@ from hwmon.history import directory as state
 def look(seconds: float, target: Target | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
     """The status document, and the explanation."""
     settings, host = load_settings(), open_host()
+    host.state_directories = state.possible_directories(settings, host.live)
     if target:
         settings = replace(settings, servers=(target,))
     snapshot, explanation = monitor.look(

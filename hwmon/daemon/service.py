@@ -91,6 +91,7 @@ class Service:
         )
         if state_dir:
             privileges.make_directory_for(user, state_dir)
+            self._host.state_directories = (state_dir,)
         self._monitor.sampler.open()
         self._prepare_drivers()
         keep = [privileges.CAP_DAC_READ_SEARCH]

@@ -37,19 +37,24 @@ def directory_for_daemon(settings: Settings, uid: int, live: bool) -> str | None
     )
 
 
-def directory_for_reading(settings: Settings) -> str:
-    """Of the places that a daemon of this user's or the service would use, the last one written."""
-    if settings.state_dir:
-        return settings.state_dir
+def possible_directories(settings: Settings, live: bool = True) -> tuple[str, ...]:
+    """The places that a daemon of this user's, or the service, would use."""
+    if settings.state_dir or not live:
+        return (settings.state_dir,) if settings.state_dir else ()
     places = [_users_directory(os.getuid()), SYSTEM_DIRECTORY]
     with contextlib.suppress(KeyError, ValueError):
         places.append(_users_directory(int(os.environ["SUDO_UID"])))
+    return tuple(dict.fromkeys(places))
+
+
+def directory_for_reading(settings: Settings) -> str:
+    """Of the possible directories, the last one written."""
 
     def written(place: str) -> float:
         paths = (os.path.join(place, FILE_NAME + suffix) for suffix in ("", "-wal"))
         return max((os.path.getmtime(path) for path in paths if os.path.exists(path)), default=0)
 
-    return max(places, key=written)
+    return max(possible_directories(settings), key=written)
 
 
 def recall_learned(settings: Settings, live: bool) -> dict[str, dict[str, Any]]:

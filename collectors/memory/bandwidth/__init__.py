@@ -1,0 +1,1 @@
+"""What `hwmon bench` measured, and whether a load test is running now."""
