@@ -64,6 +64,8 @@ def finding_ids(document, advice=False):
 class Daemon:
     """`hwmon run` on a free port, with a state directory of its own. Use it in a `with`."""
 
+    program = HWMON
+
     def __init__(self, *arguments, config=None, state_dir=None, prefix=(), verb="run", **options):
         self._scratch = tempfile.TemporaryDirectory()
         self.directory = Path(self._scratch.name)
@@ -71,7 +73,7 @@ class Daemon:
         self.state_dir = Path(state_dir or self.directory / "state")
         self.config = self.directory / "config.yaml"
         self.config.write_text(config or "")
-        command = [*prefix, *HWMON, verb, "--listen", "127.0.0.1:0"]
+        command = [*prefix, *self.program, verb, "--listen", "127.0.0.1:0"]
         if verb == "run":
             command += ["--state-dir", self.state_dir, "--config", self.config]
         with open(self.directory / "log", "ab") as log:

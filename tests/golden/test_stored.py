@@ -1,0 +1,119 @@
+"""What the release wrote opens, whole. README.md tells the story that the files hold."""
+
+import contextlib
+import gzip
+import shutil
+import sqlite3
+import time
+
+import pytest
+
+from tests.golden.program import (
+    CAPTURE,
+    INCIDENT,
+    QUICK,
+    RELEASE,
+    SLOW_RESTART,
+    Daemon,
+    hwmon,
+    hwmon_json,
+)
+from tests.support.running import values
+
+INCIDENT_PERIOD = ("--since", 1749998000, "--until", 1749999600)
+SLOW_RESTART_PERIOD = ("--since", 1750000100, "--until", 1750001000)
+LEARNED_THROTTLE_POINT = 74
+LEARNED_BASELINE = pytest.approx(20.2, rel=0.03)
+KEEP_FOR_YEARS = "history: {keep: 4600d}"  # or the daemon would expire the fixture
+
+
+@pytest.fixture
+def state_as_written(tmp_path):
+    return shutil.copytree(RELEASE / "state", tmp_path / "state")
+
+
+@pytest.fixture(scope="module")
+def state_after_a_daemon(tmp_path_factory):
+    state = shutil.copytree(RELEASE / "state", tmp_path_factory.mktemp("upgraded") / "state")
+    with Daemon("--root", CAPTURE, state_dir=state, config=KEEP_FOR_YEARS) as daemon:
+        assert daemon.state_of("history") == "ok"
+    return state
+
+
+@pytest.fixture(params=["state_as_written", "state_after_a_daemon"])
+def state(request):
+    return request.getfixturevalue(request.param)
+
+
+def sample_lines(recording):
+    """What was learned is left out: its form may change, and its effect is tested below."""
+    return {line for line in recording.splitlines() if not line.startswith(("#", "hwmon_knowl"))}
+
+
+@pytest.mark.parametrize(
+    ("period", "export"),
+    [(INCIDENT_PERIOD, INCIDENT), (SLOW_RESTART_PERIOD, SLOW_RESTART)],
+    ids=["incident", "slow restart"],
+)
+def test_every_stored_sample_is_exported(state, period, export):
+    released = sample_lines(gzip.decompress(export.read_bytes()).decode())
+    exported = sample_lines(hwmon("export", "--state-dir", state, *period).stdout)
+    assert len(released) > 1000 and sorted(released - exported)[:5] == []
+
+
+def test_the_learned_throttle_point_is_used(state, tmp_path):
+    (tmp_path / "c.yaml").write_text(f"state_dir: {state}")
+    document = hwmon_json("check", "--root", CAPTURE, "--config", tmp_path / "c.yaml", *QUICK)
+    points = values(document, "dimm_throttle_point_celsius", "dimm")
+    assert points["socket0/channel0/slot0"] == LEARNED_THROTTLE_POINT
+    assert values(document, "dimm_throttle_point_info", "basis") == {"learned": 1}
+
+
+def assert_judged_by_what_was_learned(*source):
+    """The slow restart is slow from its first second, so only earlier knowledge can show it."""
+    explanation = hwmon_json("explain", *source)
+    assert explanation["baseline_tokens_per_second"] == LEARNED_BASELINE
+    assert explanation["slowdown"]["id"] == "decode_slow"
+    assert "memory_latency" in {f["id"] for f in hwmon_json("replay", *source)["findings"]}
+
+
+def test_the_stored_baselines_of_speed_and_latency_are_used(state):
+    assert_judged_by_what_was_learned("--state-dir", state, *SLOW_RESTART_PERIOD)
+
+
+def test_the_exported_baselines_of_speed_and_latency_are_used():
+    assert_judged_by_what_was_learned(SLOW_RESTART)
+
+
+def test_stored_incidents_are_on_the_page(state_as_written):
+    # The page lists only recent incidents, so theirs are moved up to a few minutes ago.
+    later = time.time() - 1749999600
+    with contextlib.closing(sqlite3.connect(state_as_written / "history.sqlite")) as database:
+        database.executescript(f"""
+            DELETE FROM incidents WHERE since > 1749999600;
+            UPDATE incidents SET since = since + {later}, until = until + {later},
+                finding = json_set(finding, '$.since', since + {later}, '$.until', until + {later});
+        """)
+    with Daemon("--root", CAPTURE, state_dir=state_as_written, config=KEEP_FOR_YEARS) as daemon:
+        page = daemon.get("/?range=24h")
+    assert "49% of memory cycles lost to throttling" in page
+    assert "8.6 tokens/s, 50% of the baseline 17.1" in page
+
+
+def test_the_export_replays_to_the_same_incident():
+    document = hwmon_json("replay", INCIDENT)
+    found = {(finding["id"], finding["cause"]) for finding in document["findings"]}
+    assert found >= {
+        ("dimm_heating", None),
+        ("dimm_throttling", None),
+        ("decode_slow", "dimm_throttling"),
+    }
+    assert (document["start"], document["time"]) == (1749998304, 1749999500)
+
+
+def test_the_capture_reads_whole():
+    document = hwmon_json("check", "--root", CAPTURE, *QUICK)
+    temperatures = values(document, "dimm_temperature_celsius", "dimm")
+    assert sorted(temperatures.values()) == [45] * 7 + [51, 76]
+    assert (temperatures["socket1/channel2/slot0"], temperatures["jc42/0-0018"]) == (76, 51)
+    assert values(document, "dimm_size_bytes", "locator") == {"A1": 32 << 30}
