@@ -11,7 +11,6 @@ from hwmon.collectors.registry import COLLECTORS
 from hwmon.config.settings import Retention
 from hwmon.history.store import Store
 from hwmon.model import series
-from hwmon.outputs.timeline import Point
 from tests.support.bench import START
 
 LABELS = {"socket": "01", "gpu": "01", "node": "01", "cpu_node": "01", "memory_node": "01"}
@@ -97,7 +96,7 @@ def main(days=8):
                     [],
                 )
                 if store.is_due(now, 2):
-                    point = Point(now, {"0": 61, "1": 63}, 78, None, 0, 1.653e-7, 24.61, 24.5)
+                    point = [[now, {"0": 61, "1": 63}, 78, None, 0, 1.653e-7, 24.61, 24.5]]
                     store.flush(
                         now, point, [], {"baselines": {"m": {"cells": cells, "healthy": now}}}
                     )

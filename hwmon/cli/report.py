@@ -18,19 +18,21 @@ from hwmon.cli.period import Period, period_options
 @options.config_option
 def report(output: str | None, period: Period) -> int:
     """Write a past period, or a recording (FILE), as one HTML file."""
-    from hwmon.outputs.timeline import Timeline
+    from hwmon.outputs.timeline import Sketch, point_of
     from hwmon.outputs.web import page
     from hwmon.rules.engine import Engine, Judgement
 
     if output and period.file and os.path.realpath(output) == os.path.realpath(period.file):
         raise click.UsageError("The report would overwrite the recording.")
-    timeline = Timeline(keep_seconds=float("inf"))
+    sketch = Sketch()
 
     def chart(engine: Engine, judgement: Judgement) -> None:
-        timeline.add(engine.context.now, engine.context, judgement.derived)
+        now = engine.context.now
+        if sketch.is_due(now):
+            sketch.append(point_of(now, [*engine.history.samples(), *judgement.derived]))
 
     result = period.replay(chart)
-    html = page.report(result.worst, result.whole, result.start, timeline.points)
+    html = page.report(result.worst, result.whole, result.start, sketch.points)
     output = output or ("hwmon-report.html" if sys.stdout.isatty() else "-")
     with click.open_file(output, "wb") as file:
         file.write(html.encode())

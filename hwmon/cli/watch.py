@@ -46,8 +46,8 @@ def _own_view() -> View:
 
     def view() -> tuple[dict[str, Any], list[dict[str, Any]]]:
         snapshot = monitor.judge(monitor.sampler.round(0.5)).snapshot
-        timeline.add(snapshot.time, monitor.engine.context, snapshot.samples)
-        return snapshot.document(), [point._asdict() for point in timeline.points]
+        timeline.add(snapshot.time, snapshot.samples)
+        return snapshot.document(), [point.document() for point in timeline.points]
 
     return view
 

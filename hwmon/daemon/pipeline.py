@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Sequence
 
+import msgspec
+
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Settings
 from hwmon.daemon.routes import Routes
@@ -84,11 +86,9 @@ class Pipeline:
 
     def save(self) -> None:
         if self.store:
-            monitor, points = self.monitor, self.routes.timeline.points
+            monitor, chart = self.monitor, msgspec.to_builtins(self.routes.timeline.take_record())
             now = monitor.host.clock.now() + monitor.skew
-            self.store.flush(
-                now, points[-1] if points else None, monitor.ongoing(), monitor.engine.learned
-            )
+            self.store.flush(now, chart, monitor.ongoing(), monitor.engine.learned)
 
     def close(self) -> None:
         if self._fan:

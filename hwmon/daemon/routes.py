@@ -32,9 +32,7 @@ class Routes:
     def publish(self, result: Round) -> None:
         """Called with the lock held."""
         self.snapshot, self._published = result.snapshot, self._monitor.host.clock.now()
-        self.timeline.add(
-            result.snapshot.time, self._monitor.engine.context, result.readings[-1].samples
-        )
+        self.timeline.add(result.snapshot.time, result.snapshot.samples)
         self.incidents.extend(result.ended)
         self._cache = {}
 
@@ -63,7 +61,7 @@ class Routes:
             if path == "/api/v1/explain":
                 return _json(self._monitor.explain(snapshot))
         if path == "/api/v1/timeline":
-            return _json(snapshot.heading() | {"points": [point._asdict() for point in points]})
+            return _json(snapshot.heading() | {"points": [point.document() for point in points]})
         if path == "/":
             from hwmon.outputs.web import page
 

@@ -1,78 +1,126 @@
-"""The few lines that tell an incident's story, kept for the charts in bounded memory."""
+"""The points of the charts, gathered in bounded memory."""
 
 import contextlib
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
 
-from hwmon.collectors.memory import latency
-from hwmon.collectors.sample import Sample
+import msgspec
+
+from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.memory import dimm, latency
+from hwmon.collectors.sample import Labels, Metric, Sample
 from hwmon.model import series
-from hwmon.rules.context import Context
-from hwmon.rules.memory.dimm_throttling import worst_share
-from hwmon.rules.memory.dimms import all_dimms
+from hwmon.model.chart import Decode, Point, telling_points, thin
 
-STEP_SECONDS = 4.0
-MAX_POINTS = 1200
-DETAILED_POINTS = 450  # the newest, which are never thinned
+STEP_SECONDS = 3.5  # a little under two rounds at the default interval, which is not exact
+DETAILED_SECONDS = 1800  # the page's shortest range, for which every point is kept
+# For each longer range: its length, and the stretch that it is thinned by. A chart is about 900
+# pixels wide, and these give it 250 to 350 stretches. Each stretch is a multiple of the last.
+TIERS = ((2 * 3600, 24), (86400, 240), (7 * 86400, 1920))
+POINTS_BETWEEN_THINNINGS = 200
+SKETCH_POINTS = 1500
+_CHARTED = (
+    *(dimm.TEMPERATURE, series.THROTTLE_POINT, series.THROTTLE_ETA, series.THROTTLED),
+    *(latency.LATENCY, series.DECODE_SPEED, series.DECODE_BASELINE, gpu.TEMPERATURE),
+)
 
 
-class Point(NamedTuple):
-    time: float
-    celsius: dict[str, float]  # the hottest DIMM of each socket
-    throttle_point: float | None
-    eta: float | None
-    throttled: float | None
-    latency: float | None
-    speed: float | None
-    baseline: float | None
+def point_of(time: float, samples: Iterable[Sample]) -> Point:
+    values: dict[Metric, dict[Labels, float]] = {metric: {} for metric in _CHARTED}
+    for metric, labels, value in samples:
+        if metric in values:
+            values[metric][labels] = value
+    celsius: dict[str, float] = {}
+    for (_, socket, *_), reading in values[dimm.TEMPERATURE].items():
+        celsius[socket] = max(reading, celsius.get(socket, reading))
+    servers = {
+        labels[0]: Decode(speed, values[series.DECODE_BASELINE].get(labels))
+        for labels, speed in values[series.DECODE_SPEED].items()
+    }
+    slowest = min(servers.values(), key=lambda decode: decode.speed, default=None)
+    return Point(
+        time=round(time, 1),
+        celsius=celsius,
+        throttle_point=min(values[series.THROTTLE_POINT].values(), default=None),
+        eta=min(values[series.THROTTLE_ETA].values(), default=None),
+        throttled=max(values[series.THROTTLED].values(), default=None),
+        latency=max(values[latency.LATENCY].values(), default=None),
+        speed=slowest.speed if slowest else None,
+        baseline=slowest.baseline if slowest else None,
+        servers=servers,
+        gpu_celsius={labels[0]: reading for labels, reading in values[gpu.TEMPERATURE].items()},
+    )
+
+
+def stored_points(records: Iterable[object]) -> Iterator[Point]:
+    """A record is a list of points; in history format 1 it is one point. Damage is passed over."""
+    for record in records:
+        with contextlib.suppress(msgspec.ValidationError):
+            is_one_point = isinstance(record, list) and record and not isinstance(record[0], list)
+            yield from msgspec.convert([record] if is_one_point else record, list[Point])
 
 
 class Timeline:
-    def __init__(self, keep_seconds: float = 86400.0) -> None:
+    """The last week: every point of the last half hour, and fewer as they get older."""
+
+    def __init__(self) -> None:
         self.points: list[Point] = []
-        self._keep_seconds = keep_seconds
+        self._unsaved = self._unthinned = 0  # how many of the newest points are so
 
-    def add(self, time: float, context: Context, derived: Iterable[Sample]) -> None:
-        while self.points and self.points[-1].time > time:  # the clock was stepped back
-            self.points.pop()
-        if self.points and time - self.points[-1].time < STEP_SECONDS - 0.5:
-            return
-        dimms = context.once(all_dimms)
-        celsius: dict[str, float] = {}
-        for module in dimms:
-            celsius[module.socket] = max(module.level, celsius.get(module.socket, module.level))
-        latest = {sample.metric: sample.value for sample in sorted(derived, key=lambda s: -s.value)}
-        share = worst_share(context)
-        self._append(
-            Point(
-                round(time, 1),
-                celsius,
-                min((module.point for module in dimms), default=None),
-                latest.get(series.THROTTLE_ETA),
-                share and round(share, 4),
-                max(context.history.values(latency.LATENCY).values(), default=None),
-                latest.get(series.DECODE_SPEED),
-                latest.get(series.DECODE_BASELINE),
-            )
-        )
+    def add(self, time: float, samples: Iterable[Sample]) -> None:
+        if _is_due(self.points, time):
+            self._append(point_of(time, samples))
+            self._unsaved += 1
 
-    def restore(self, stored: Iterable[Any]) -> None:
-        for fields in stored:
-            with contextlib.suppress(TypeError):
-                self._append(Point(*fields))
+    def take_record(self) -> list[Point]:
+        """What to store of the points added since this was last called."""
+        fresh = self.points[-self._unsaved :] if self._unsaved else []
+        self._unsaved = 0
+        return telling_points(fresh)
+
+    def restore(self, records: Iterable[object]) -> None:
+        for point in stored_points(records):
+            self._append(point)
 
     def _append(self, point: Point) -> None:
+        while self.points and self.points[-1].time > point.time:  # the clock was stepped back
+            self.points.pop()
         self.points.append(point)
-        if len(self.points) <= MAX_POINTS:
+        self._unthinned += 1
+        if self._unthinned >= POINTS_BETWEEN_THINNINGS:
+            self._thin(point.time)
+
+    def _thin(self, now: float) -> None:
+        kept = [point for point in self.points if now - point.time <= DETAILED_SECONDS]
+        youngest = DETAILED_SECONDS
+        for oldest, stretch in TIERS:
+            tier = (point for point in self.points if youngest < now - point.time <= oldest)
+            kept = thin(tier, stretch) + kept
+            youngest = oldest
+        self.points, self._unthinned = kept, 0
+
+
+class Sketch:
+    """A period of any length, thinned evenly to about as many points as a chart can show."""
+
+    def __init__(self, points: Iterable[Point] = ()) -> None:
+        self.points: list[Point] = []
+        self._stretch = 4.0
+        for point in points:
+            self.append(point)
+
+    def is_due(self, time: float) -> bool:
+        return _is_due(self.points, time)
+
+    def append(self, point: Point) -> None:
+        self.points.append(point)
+        if len(self.points) <= SKETCH_POINTS:
             return
-        old = [
-            p for p in self.points[:-DETAILED_POINTS] if p.time >= point.time - self._keep_seconds
-        ]
-        width = (point.time - old[0].time) / 500 if old else 1
-        # Of each stretch keep the worst moment, so that thinning never hides an incident.
-        worst: dict[float, Point] = {}
-        for each in sorted(
-            old, key=lambda p: (p.throttled or 0, max(p.celsius.values(), default=0))
-        ):
-            worst[each.time // width] = each
-        self.points = sorted(worst.values(), key=lambda p: p.time) + self.points[-DETAILED_POINTS:]
+        self.points = thin(self.points, self._stretch)
+        span = point.time - self.points[0].time
+        while len(self.points) > SKETCH_POINTS * 2 / 3 and self._stretch < span:
+            self._stretch *= 2
+            self.points = thin(self.points, self._stretch)
+
+
+def _is_due(points: list[Point], time: float) -> bool:
+    return not (points and 0 <= time - points[-1].time < STEP_SECONDS)

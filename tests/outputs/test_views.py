@@ -8,7 +8,6 @@ from hwmon.collectors.base import Collector
 from hwmon.collectors.servers import metrics as server
 from hwmon.daemon.http import HttpServer
 from hwmon.engine import demo
-from hwmon.outputs.timeline import MAX_POINTS, Point, Timeline
 from tests.support.bench import START
 from tests.support.browser import browse
 from tests.support.running import HWMON, Daemon, eventually, hwmon
@@ -70,15 +69,6 @@ def test_a_report_is_one_file_that_shows_the_worst_moment(tmp_path):
     dom, console = browse(f"file://{tmp_path}/r.html")
     assert console == [] and "of memory cycles lost" in dom and dom.count("<figure>") == 4
     assert "src=" not in dom and "http:" not in dom
-
-
-def test_thinning_a_long_timeline_keeps_a_short_incident():
-    timeline = Timeline()
-    timeline.restore(
-        Point(4 * n, {}, None, None, 0.4 * (n == 1000), None, None, None) for n in range(20_000)
-    )
-    assert len(timeline.points) <= MAX_POINTS
-    assert [point.time for point in timeline.points if point.throttled] == [4000]
 
 
 @pytest.fixture(scope="module")

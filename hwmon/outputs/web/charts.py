@@ -7,8 +7,8 @@ from html import escape
 from typing import NamedTuple
 
 from hwmon.model import units
+from hwmon.model.chart import Point
 from hwmon.model.findings import Finding
-from hwmon.outputs.timeline import Point
 
 WIDTH, HEIGHT = 1000, 100
 _TICK_SECONDS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200, 86400)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from hwmon import __version__
 from hwmon.model import units
+from hwmon.model.chart import Point
 from hwmon.model.findings import Finding
 from hwmon.model.snapshot import Snapshot
 from hwmon.outputs.terminal.check import server_states
-from hwmon.outputs.timeline import Point
 from hwmon.outputs.verdict import DimmRow, Document, dimm_rows, headline, point_basis, series
 from hwmon.outputs.web.charts import charts
 
