@@ -1,19 +1,23 @@
 """Asks a running daemon."""
 
-import http.client
 import json
+from functools import partial
 from typing import Any
 
 from hwmon.cli.options import config_path, shared
-from hwmon.config.values import DEFAULT_ADDRESS, format_address
+from hwmon.collectors.servers.transport import connection
+from hwmon.collectors.servers.transport.endpoint import Endpoint
+from hwmon.collectors.servers.transport.exchange import NO_REPLY, Request, exchange
+from hwmon.config.values import DEFAULT_ADDRESS
 from hwmon.model.errors import UserError
+from hwmon.model.text import decode
 
-TIMEOUT_SECONDS = 2.0
+TIMEOUT_SECONDS = 2.0  # to connect, and again to be answered: Nagios allows 10 in all
 MAX_REPLY_BYTES = 32 << 20
-_LOCAL = {"0.0.0.0": "127.0.0.1", "::": "::1", "localhost": "localhost", "::1": "::1"}
+GLANCE_BYTES = 256 << 10  # the most that a configuration file may hold
 
 
-def find_daemon(no_daemon: bool = False) -> tuple[str, int] | None:
+def find_daemon(no_daemon: bool = False) -> Endpoint | None:
     """Where to ask, if anywhere."""
     if no_daemon or shared("root") is not None:
         return None
@@ -22,8 +26,7 @@ def find_daemon(no_daemon: bool = False) -> tuple[str, int] | None:
         from hwmon.config.schema import load
 
         address = load(path).listen
-    host, port = address or DEFAULT_ADDRESS
-    return _LOCAL.get(host, host), port
+    return Endpoint.bound_to(*(address or DEFAULT_ADDRESS))
 
 
 def _may_name_an_address(path: str) -> bool:
@@ -31,20 +34,18 @@ def _may_name_an_address(path: str) -> bool:
     if shared("config") is not None:
         return True
     with open(path, "rb") as file:
-        lines = file.read(1 << 18).replace(b"\0", b"").lower().splitlines()
-    return any(b"listen" in line.partition(b"#")[0] for line in lines)
+        lines = decode(file.read(GLANCE_BYTES)).lower().splitlines()
+    return any("listen" in line.partition("#")[0] for line in lines)
 
 
-def fetch(address: tuple[str, int], path: str) -> dict[str, Any] | None:
-    connection = http.client.HTTPConnection(*address, timeout=TIMEOUT_SECONDS)
+def fetch(address: Endpoint, path: str) -> dict[str, Any] | None:
+    """None unless a hwmon answers there."""
+    request = Request(path, path, TIMEOUT_SECONDS, MAX_REPLY_BYTES)
     try:
-        connection.request("GET", path)
-        reply = connection.getresponse()
-        document = json.loads(reply.read(MAX_REPLY_BYTES)) if reply.status == 200 else None
-    except (OSError, ValueError, RecursionError, http.client.HTTPException):
+        reply = exchange(address, request, partial(connection.connect, timeout=TIMEOUT_SECONDS))
+        document = json.loads(reply.body) if reply.status == 200 else None
+    except (*NO_REPLY, ValueError, RecursionError):
         return None
-    finally:
-        connection.close()
     is_ours = isinstance(document, dict) and document.keys() >= {"schema", "status"}
     return document if is_ours else None
 
@@ -53,7 +54,6 @@ def ask_daemon(path: str, no_daemon: bool = False) -> dict[str, Any] | None:
     """None if the caller should look for itself, which it cannot do for another machine."""
     address = find_daemon(no_daemon)
     document = fetch(address, path) if address else None
-    remote = address and shared("daemon") and address[0] not in _LOCAL and address[0][:4] != "127."
-    if address and remote and document is None:
-        raise UserError(f"no hwmon answers at {format_address(address)}")
+    if document is None and address and shared("daemon") and not address.is_local:
+        raise UserError(f"no hwmon answers at {address}")
     return document

@@ -14,13 +14,14 @@ import click
 
 from hwmon.cli import options
 from hwmon.cli.daemon_client import ask_daemon, fetch, find_daemon
+from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.outputs.terminal.watch import frame
 
 REFRESH_SECONDS = 1.0
 View = Callable[[], tuple[dict[str, Any], list[dict[str, Any]]]]
 
 
-def _daemon_view(address: tuple[str, int]) -> View:
+def _daemon_view(address: Endpoint) -> View:
     def view() -> tuple[dict[str, Any], list[dict[str, Any]]]:
         if document := fetch(address, "/api/v1/status"):
             return document, (fetch(address, "/api/v1/timeline") or {}).get("points", [])

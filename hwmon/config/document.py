@@ -1,16 +1,18 @@
 """A YAML file as plain text values that remember their lines."""
 
-import codecs
 import re
+import sys
 from typing import NamedTuple
 
 import yaml
 
 from hwmon.model.errors import ConfigError
+from hwmon.model.text import decode
 
 MAX_BYTES = 256 << 10
 MAX_DEPTH = 16
 MAX_NODES = 20_000  # after aliases are expanded
+DOS_END_OF_FILE = "\x1a"
 
 
 class Node(NamedTuple):
@@ -34,21 +36,13 @@ def read_text(path: str) -> str:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path} is too large: the limit is {MAX_BYTES >> 10} KiB")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")  # a degree sign saved by an old editor
-    return re.sub("\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ").rstrip("\x1a")
+    text = re.sub("\r\n?", "\n", decode(data))
+    # Text copied from a web page is indented with no-break spaces.
+    return text.replace("\N{NO-BREAK SPACE}", " ").rstrip(DOS_END_OF_FILE)
 
 
 def parse(text: str) -> Node:
-    lines = text.split("\n")
-    indents = [line[: len(line) - len(line.lstrip(" \t"))] for line in lines]
-    used = [(n, i) for n, i in enumerate(indents) if lines[n].strip()[:1] not in ("", "#")]
-    tabbed = [number for number, indent in used if "\t" in indent]
-    if tabbed and any(indent.startswith(" ") for _, indent in used):
-        raise Invalid(tabbed[0] + 1, "this line is indented with a tab and others with spaces")
+    _check_indents(text)
     # YAML forbids tabs, but a file that uses them throughout has only one reading.
     text = text.replace("\t", "    ")
     try:
@@ -61,7 +55,26 @@ def parse(text: str) -> Node:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise Invalid(line, "holds a control character; is this a text file?") from None
+    except (ValueError, OverflowError):  # PyYAML passes an escape's number to chr() unchecked
+        raise Invalid(_line_of_bad_escape(text), "an escape is beyond \\U0010FFFF") from None
     return Node(1, None) if root is None else _Converter().convert(root, 0)
+
+
+def _line_of_bad_escape(text: str) -> int:
+    escapes = re.finditer(r"\\U([0-9a-fA-F]{8})", text)
+    position = next((found.start() for found in escapes if int(found[1], 16) > sys.maxunicode), 0)
+    return text.count("\n", 0, position) + 1
+
+
+def _check_indents(text: str) -> None:
+    indents = {
+        number: line.removesuffix(line.lstrip(" \t"))
+        for number, line in enumerate(text.split("\n"), start=1)
+        if line.strip() and not line.strip().startswith("#")
+    }
+    tabbed = [number for number, indent in indents.items() if "\t" in indent]
+    if tabbed and any(indent.startswith(" ") for indent in indents.values()):
+        raise Invalid(tabbed[0], "this line is indented with a tab and others with spaces")
 
 
 def _check_depth(text: str) -> None:

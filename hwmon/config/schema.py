@@ -5,12 +5,11 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, cast
-from urllib.parse import urlsplit
 
 from hwmon.collectors.registry import COLLECTORS
 from hwmon.collectors.sample import printable
 from hwmon.collectors.servers.roster import KINDS, Target
-from hwmon.collectors.servers.transport.endpoint import Endpoint
+from hwmon.collectors.servers.transport.endpoint import Endpoint, split_url
 from hwmon.config import values
 from hwmon.config.document import Invalid, Node, parse, read_text
 from hwmon.config.settings import Channel, Retention, Settings, Supervision
@@ -116,8 +115,8 @@ def _pattern(text: str) -> str:
 
 
 def _webhook(text: str) -> str:
-    parts = urlsplit(text)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    parts = split_url(text)
+    if "://" not in text or not parts.hostname or parts.port == 0:
         raise ValueError("expected an http:// or https:// URL")
     return text
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Iterable
 
+from hwmon.collectors.servers.transport.endpoint import Endpoint, split_url
+
 _NUMBER = r"([0-9]{1,12}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})"
 _SECONDS = {
     **dict.fromkeys(("ms", "msec"), 0.001),
@@ -19,6 +21,7 @@ _SWITCH = {
 }
 
 DEFAULT_ADDRESS = ("127.0.0.1", 9478)
+EVERY_INTERFACE = ""  # as a host: both IPv4 and IPv6
 
 
 def spelled(word: str) -> str:
@@ -93,17 +96,19 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
 
 def address(text: str) -> tuple[str, int]:
     """`HOST:PORT`, `[IPv6]:PORT`, `:PORT` for every interface, or just a port on loopback."""
-    pattern = r"(?:http://)?(?:(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]{0,253})):)?([0-9]{1,5})/?"
-    match = re.fullmatch(pattern, text.strip().lower())
-    if not match or int(match[3]) > 65535:
-        raise ValueError("expected HOST:PORT, such as 127.0.0.1:9478")
-    host = match[1] or match[2]
-    return DEFAULT_ADDRESS[0] if host is None else host or "0.0.0.0", int(match[3])
+    expected = ValueError("expected HOST:PORT, such as 127.0.0.1:9478")
+    place = text.strip().lower().removeprefix("http://").removesuffix("/")
+    try:
+        parts = split_url(f"{DEFAULT_ADDRESS[0]}:{place}" if place.isdecimal() else place)
+    except ValueError:
+        raise expected from None
+    if parts.port is None or not re.fullmatch(r"[a-z0-9_.:\[\]-]{1,260}", place):
+        raise expected
+    return parts.hostname or EVERY_INTERFACE, parts.port
 
 
 def format_address(address: tuple[str, int]) -> str:
-    host, port = address
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return str(Endpoint(*address))
 
 
 def line(text: str) -> str:

@@ -1,15 +1,15 @@
 """Reads one machine's raw samples from a Prometheus server, through its HTTP API."""
 
-import http.client
 import json
-import urllib.error
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 from hwmon.collectors.sample import printable
+from hwmon.collectors.servers.transport import web
+from hwmon.collectors.servers.transport.endpoint import split_url
+from hwmon.collectors.servers.transport.exchange import NO_REPLY, Reply
 from hwmon.history.spool import Spool
 from hwmon.model.errors import UserError
-from hwmon.model.web import open_url
 
 SLICE_SECONDS = 900
 MAX_DAYS = 31
@@ -73,8 +73,8 @@ class _Api:
     def __init__(self, url: str, notes: list[str]) -> None:
         self._notes = notes
         try:
-            parts = urlsplit(url if "://" in url else f"http://{url}")
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            parts = split_url(url)
+            usable = parts.hostname and parts.port != 0
         except ValueError:
             usable = False
         if not usable:
@@ -84,28 +84,23 @@ class _Api:
     def ask(self, path: str, parameters: dict[str, str]) -> Any:
         url = f"{self._base}/api/v1/{path}?{urlencode(parameters)}"
         try:
-            with open_url(url, None, {}, TIMEOUT_SECONDS) as reply:
-                body = reply.read(MAX_REPLY_BYTES + 1)
-        except urllib.error.HTTPError as error:
-            with error:
-                raise UserError(f"the server answered {error.code}: {_why(error)}") from None
-        except (OSError, http.client.HTTPException) as error:
-            reason = printable(str(getattr(error, "reason", error)))
-            raise UserError(f"cannot reach Prometheus: {reason}") from None
-        if len(body) > MAX_REPLY_BYTES:
-            raise UserError(f"Prometheus sent more than {MAX_REPLY_BYTES >> 20} MiB at once")
-        document = json.loads(body)
+            reply = web.fetch(url, "the server", TIMEOUT_SECONDS, MAX_REPLY_BYTES)
+        except NO_REPLY as error:
+            raise UserError(f"cannot reach Prometheus: {printable(str(error))}") from None
+        if reply.status != 200:
+            raise UserError(f"the server answered {reply.status}: {_why(reply)}")
+        document = json.loads(reply.body)
         for warning in document.get("warnings", ())[:5]:  # such as a store that did not answer
             if (note := f"Prometheus warns: {printable(warning)}") not in self._notes:
                 self._notes.append(note)
         return document["data"]
 
 
-def _why(error: urllib.error.HTTPError) -> str:
-    if error.code in (401, 403):
+def _why(reply: Reply) -> str:
+    if reply.status in (401, 403):
         return "give a user and password, as in https://USER:PASSWORD@HOST"
-    if 300 <= error.code < 400:
+    if 300 <= reply.status < 400:
         return "a redirect, which is not followed; give the URL that it leads to"
-    if error.code == 404:
+    if reply.status == 404:
         return CHECK_URL
-    return printable(error.read(300).decode(errors="replace"))
+    return printable(reply.body[:300].decode(errors="replace"))

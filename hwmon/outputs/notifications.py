@@ -1,22 +1,21 @@
 """Tells the owner when a finding opens and clears, without ever holding up sampling."""
 
-import http.client
 import json
 import logging
 import os
 import subprocess
 import threading
 import time
-import urllib.error
 from collections import deque
 from collections.abc import Sequence
 
 from hwmon.collectors.health import OK, Health
 from hwmon.collectors.host.command import tool_environment
+from hwmon.collectors.servers.transport import web
+from hwmon.collectors.servers.transport.exchange import NO_REPLY
 from hwmon.config.settings import Channel
 from hwmon.model.findings import CRITICAL, SEVERITIES, Finding
 from hwmon.model.snapshot import SCHEMA
-from hwmon.model.web import open_url
 
 BURST, REFILL_SECONDS = 10, 30.0
 RETRY_SECONDS = (1, 2, 5, 15, 60, 300)
@@ -50,12 +49,21 @@ def compose(channel: Channel, event: str, finding: Finding) -> tuple[bytes, dict
 
 def deliver(channel: Channel, body: bytes, headers: dict[str, str]) -> str | None:
     """What went wrong, if anything, in words that do not give away the URL."""
+    return _post(channel.webhook, body, headers) if channel.webhook else _run(channel.command, body)
+
+
+def _post(url: str, body: bytes, headers: dict[str, str]) -> str | None:
     try:
-        if channel.webhook:
-            open_url(channel.webhook, body, headers, TIMEOUT_SECONDS).close()
-            return None
+        status = web.post(url, "the webhook", TIMEOUT_SECONDS, body, headers)
+    except NO_REPLY as error:
+        return str(error)
+    return None if 200 <= status < 300 else f"the webhook answered {status}"
+
+
+def _run(command: Sequence[str], body: bytes) -> str | None:
+    try:
         status = subprocess.run(
-            channel.command,
+            command,
             input=body,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -63,12 +71,12 @@ def deliver(channel: Channel, body: bytes, headers: dict[str, str]) -> str | Non
             timeout=TIMEOUT_SECONDS,
             check=False,
         ).returncode
-    except urllib.error.HTTPError as error:
-        error.close()
-        return f"the webhook answered {error.code}"
-    except (OSError, ValueError, http.client.HTTPException, subprocess.TimeoutExpired) as error:
-        cause = getattr(error, "reason", error)
-        return str(getattr(cause, "strerror", None) or type(cause).__name__)
+    except subprocess.TimeoutExpired:
+        return f"the command took more than {TIMEOUT_SECONDS} s"
+    except OSError as error:
+        return f"the command cannot be run: {error.strerror}"
+    except ValueError:
+        return "the command holds a character that no program can be given"
     return f"the command exited with {status}" if status else None
 
 

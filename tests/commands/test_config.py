@@ -64,6 +64,32 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(parse, saved):
     assert parse(saved) == parse(CLEAN)
 
 
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"# 78 \xb0C\n" + "slot_names: {a: Mémoire}".encode(),
+        "slot_names: {a: Mémoire}".encode("cp1252"),
+        "slot_names: {a: Mémoire}".encode("utf-16-be"),
+    ],
+)
+def test_an_accent_survives_any_editor(parse, saved):
+    assert parse(saved).slot_names == {"a": "Mémoire"}
+
+
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [
+        ("9478", ("127.0.0.1", 9478)),
+        (":9478", ("", 9478)),
+        ("0.0.0.0:0", ("0.0.0.0", 0)),
+        ("[::1]:9478", ("::1", 9478)),
+        ("HTTP://My_Box.lan:80/", ("my_box.lan", 80)),
+    ],
+)
+def test_the_forms_of_an_address(parse, text, address):
+    assert parse(f"listen: '{text}'").listen == address
+
+
 @pytest.mark.parametrize("content", ["", "\n\n", "# nothing\n", "---\n", b"\xef\xbb\xbf"])
 def test_an_empty_file_is_the_defaults(parse, content):
     assert parse(content) == Settings()
@@ -104,6 +130,8 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("supervisor:\n\tdry_run: on\n  max_restarts: 2", ":2: .* tab"),
         ("listen: [", "not valid YAML"),
         ("a: \0", "control character"),
+        ('interval: 2\nuser: "\\U00110000"', ":2: an escape is beyond"),
+        ('user: "\\UFFFFFFFF"', ":1: an escape is beyond"),
         ("a: &a [*a]", "aliases"),
         (BOMB, "aliases"),
         ("[" * 100_000, "nested more than"),
