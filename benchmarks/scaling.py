@@ -11,7 +11,7 @@ from benchmarks.table import Table
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.process import numa
 from hwmon.collectors.servers.discovery import processes
-from hwmon.collectors.servers.roster import Target
+from hwmon.collectors.servers.target import Target
 from hwmon.config.settings import Settings
 from hwmon.daemon.pipeline import Pipeline
 from hwmon.engine.monitor import Monitor

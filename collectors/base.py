@@ -6,7 +6,7 @@ from typing import ClassVar
 from hwmon.collectors.event import Event
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.sample import Metric, Sample
-from hwmon.collectors.servers.roster import Roster
+from hwmon.collectors.view import ServerView
 
 
 class Collector:
@@ -25,16 +25,20 @@ class Collector:
     retry_after = 60.0  # seconds between attempts while unsupported or denied
     needs_server: ClassVar[bool] = False  # left alone while no server's process is in sight
 
-    def __init__(self, host: Host, roster: Roster, backend: str | None = None) -> None:
+    def __init__(self, host: Host, backend: str | None = None) -> None:
         self.host = host
-        self.roster = roster
         self.backend = backend
+        self.view = ServerView()  # replaced between reads, never during one
 
     def open(self) -> None:
         """Take whatever needs privilege. Starts no thread. Called again only after it raises."""
 
     def collect(self) -> Iterable[Sample | Event]:
         raise NotImplementedError
+
+    def amend(self, view: ServerView) -> ServerView:
+        """The view, with what the last read learned of the servers. Called between reads."""
+        return view
 
     def close(self) -> None:
         """Release what `open` took, even if it got only part of the way."""

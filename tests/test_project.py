@@ -15,7 +15,7 @@ import pytest
 
 from hwmon.cli.main import COMMANDS
 from hwmon.collectors.registry import COLLECTORS
-from hwmon.collectors.servers.roster import Target
+from hwmon.collectors.servers.target import Target
 from hwmon.config import settings
 from tests.support.running import environment_with, values
 from tests.support.tools import REPOSITORY, require_tool

@@ -81,7 +81,7 @@ class CpuCollector(Collector):
 
     def _clocks(self, socket: int) -> Iterator[Sample]:
         cpus = self._cpus[socket]
-        threads = [thread for group in self.roster.busy_threads.values() for thread in group]
+        threads = [thread for group in self.view.busy_threads.values() for thread in group]
         busy = set(last_cpus(self.host, threads)).intersection(cpus)
         paths = (f"{CPUS}/cpu{cpu}/cpufreq/scaling_cur_freq" for cpu in busy or cpus)
         if kilohertz := [value for path in paths if (value := self.host.optional_int(path))]:

@@ -114,7 +114,7 @@ class GpuCollector(Collector):
                 lost.append(str(index))
                 yield UP.sample(0, index)
         if complete:
-            for server in self.roster.servers:
+            for server in self.view.servers:
                 yield SERVER_MEMORY.sample(
                     sum(held.get(pid, 0) for pid in server.pids), server.name
                 )
@@ -168,7 +168,7 @@ class GpuCollector(Collector):
 
     def _add_holdings(self, handle: object, held: dict[int, int]) -> bool:
         """Add each process's memory on a GPU. False if that cannot be known."""
-        if not self.roster.servers:
+        if not self.view.servers:
             return True
         computing = self._ask("ComputeRunningProcesses", handle)
         drawing = self._ask("GraphicsRunningProcesses", handle) or []  # Vulkan builds

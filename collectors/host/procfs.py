@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hwmon.collectors.board.topology import parse_cpu_list
 from hwmon.collectors.health import Failed
 from hwmon.collectors.host.machine import Host
-from hwmon.collectors.servers.roster import Thread
+from hwmon.collectors.view import Thread
 
 GONE = (FileNotFoundError, ProcessLookupError)
 

@@ -67,7 +67,7 @@ class CgroupCollector(Collector):
     def collect(self) -> Iterator[Sample]:
         if not self.host.entries(MOUNT):
             raise Unsupported(f"{MOUNT} is not mounted")
-        for server in self.roster.servers:
+        for server in self.view.servers:
             groups = parse_membership(self.host.optional(f"/proc/{server.pid}/cgroup") or "")
             yield from self._cpu(server.name, groups.get("cpu") or groups.get("", ""))
             yield from self._memory(server.name, groups.get("memory") or groups.get("", ""))

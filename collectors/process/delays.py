@@ -53,7 +53,7 @@ class DelaysCollector(Collector):
 
     def collect(self) -> Iterator[Sample]:
         self._check_permitted()
-        for server in self.roster.servers:
+        for server in self.view.servers:
             groups: dict[Hashable, dict[str, int]] = {
                 (pid, server.started): stats for pid in server.pids if (stats := self._ask(pid))
             }

@@ -54,8 +54,8 @@ class IpcCollector(Collector):
 
     def collect(self) -> Iterator[Sample]:
         current = {}
-        for server in self.roster.servers:
-            cpus = set(last_cpus(self.host, self.roster.busy_threads.get(server.name, ())))
+        for server in self.view.servers:
+            cpus = set(last_cpus(self.host, self.view.busy_threads.get(server.name, ())))
             totals = self._totals[server.name]
             for cpu in sorted(cpus)[:CPUS_READ]:
                 if counts := self._read(cpu):

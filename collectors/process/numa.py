@@ -14,7 +14,7 @@ from hwmon.collectors.host.machine import Host, parse_fields
 from hwmon.collectors.host.procfs import GONE, allowed_cpus, last_cpus
 from hwmon.collectors.host.syscalls import syscall
 from hwmon.collectors.sample import Metric, Sample
-from hwmon.collectors.servers.roster import Server, Thread
+from hwmon.collectors.view import Server, Thread
 
 # 1,024 resident pages give a node's share to about 3 points, at any size of process.
 PAGES_WANTED = 1024
@@ -88,7 +88,7 @@ class NumaCollector(Collector):
         self._nodes = read_nodes(self.host)
 
     def collect(self) -> Iterator[Sample]:
-        servers = self.roster.servers
+        servers = self.view.servers
         try:
             self._policies = {(s.pid, s.started): self._policy(s) for s in servers}
             for server in servers:
@@ -123,7 +123,7 @@ class NumaCollector(Collector):
                 placed[number] = placed.get(number, 0) + sizes[pid] * count // pages.total()
         if not any(placed.values()):
             return
-        threads = self.roster.busy_threads.get(server.name, ())
+        threads = self.view.busy_threads.get(server.name, ())
         cpus = last_cpus(self.host, threads)
         allowed = allowed_cpus(self.host, threads or [Thread(server.pid, server.pid)])
         yield from (NODE_BYTES.sample(size, server.name, node) for node, size in placed.items())

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Denied, Unsupported
 from hwmon.collectors.host.machine import parse_fields, parse_int
 from hwmon.collectors.host.procfs import GONE, allowed_cpus, parse_stat
 from hwmon.collectors.sample import Metric, Sample, Tally
-from hwmon.collectors.servers.roster import Server, Thread
+from hwmon.collectors.view import Server, ServerView, Thread
 
 BUSY_SHARE = 0.2  # of its time running or waiting to run, for a thread to count as busy
 
@@ -53,9 +54,13 @@ class ProcessCollector(Collector):
 
     def open(self) -> None:
         self._trees: dict[str, _Tree] = {}
+        self._busy: dict[str, tuple[Thread, ...]] = {}
+
+    def amend(self, view: ServerView) -> ServerView:
+        return replace(view, busy_threads=self._busy)
 
     def collect(self) -> Iterator[Sample]:
-        servers = self.roster.servers
+        servers = self.view.servers
         self._trees = {s.name: self._trees.get(s.name) or _Tree() for s in servers}
         self._denied = False
         if not self.host.live and not any(self.host.exists(f"/proc/{s.pid}") for s in servers):
@@ -64,7 +69,7 @@ class ProcessCollector(Collector):
         for server in servers:
             yield from self._memory_and_io(server)
             yield from self._scheduling(server, busy)
-        self.roster.busy_threads = busy
+        self._busy = busy
         if self._denied:
             raise Denied("the server belongs to another user, so its I/O cannot be seen")
 

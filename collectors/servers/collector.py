@@ -3,13 +3,15 @@
 import os
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Health, Unavailable, Unsupported, health_of
 from hwmon.collectors.sample import Sample, printable
 from hwmon.collectors.servers import events, metrics
-from hwmon.collectors.servers.roster import Target
+from hwmon.collectors.servers.target import Target
+from hwmon.collectors.view import ServerView, Supervised
 
 if TYPE_CHECKING:
     from hwmon.collectors.servers.discovery.processes import ProcessTable
@@ -36,7 +38,7 @@ class ServerCollector(Collector):
     _table: "ProcessTable"
 
     def open(self) -> None:
-        if not self.roster.targets:
+        if not self.view.targets:
             self.host.require_live("a running server")
         from hwmon.collectors.servers.discovery.processes import ProcessTable
 
@@ -48,11 +50,11 @@ class ServerCollector(Collector):
         watches = self._choose_watches(now)
         problems: dict[str, Exception] = {}
         for name, watch in watches.items():
+            watch.locator.supervised = self.view.supervised.get(name, Supervised())
             try:
                 watch.begin()
             except (Unavailable, OSError) as error:
                 problems[name] = error
-        self.roster.servers = tuple(filter(None, (watch.server() for watch in watches.values())))
         give_up = time.monotonic() + REPLY_WAIT_SECONDS
         for name, watch in watches.items():
             if name not in problems:
@@ -67,9 +69,15 @@ class ServerCollector(Collector):
                 "Start one, or name it with --server, --pid or --unit.",
             )
 
+    def amend(self, view: ServerView) -> ServerView:
+        locators = {name: watch.locator for name, watch in (self._watches or {}).items()}
+        servers = (locator.server() for locator in locators.values())
+        units = {name: locator.unit for name, locator in locators.items() if locator.unit}
+        return replace(view, servers=tuple(filter(None, servers)), units=units)
+
     def _choose_watches(self, now: float) -> "dict[str, Watch]":
         assert self._watches is not None
-        named = self.roster.targets
+        named = self.view.targets
         for name, watch in list(self._watches.items()):
             # One that never served, such as `llama-server --help`, is not missed at all.
             missed_for = FORGET_SECONDS if watch.has_served else 0
@@ -85,10 +93,13 @@ class ServerCollector(Collector):
         return self._watches
 
     def _watch(self, target: Target) -> None:
+        from hwmon.collectors.servers.discovery.locator import Locator
         from hwmon.collectors.servers.watch.watched import Watch
 
         assert self._watches is not None
-        self._watches[target.name] = Watch(target, self.roster, self._table, self.host.clock)
+        locator = Locator(target, self._table, named=target in self.view.targets)
+        log = self.view.supervised.get(target.name, Supervised()).log
+        self._watches[target.name] = Watch(target, locator, self.host.clock, log)
 
     def _discover(self) -> None:
         from hwmon.collectors.servers.discovery.processes import ServerProcess
@@ -112,4 +123,3 @@ class ServerCollector(Collector):
         for watch in (self._watches or {}).values():
             watch.close()
         self._watches = None
-        self.roster.servers = ()

@@ -17,14 +17,13 @@ def latency(as_json: bool) -> int:
     from hwmon.collectors.health import OK, health_of
     from hwmon.collectors.memory.latency import LatencyCollector
     from hwmon.collectors.sample import Labels, Metric, Sample
-    from hwmon.collectors.servers.roster import Roster
     from hwmon.model.snapshot import Snapshot
     from hwmon.outputs.terminal.text import latency_matrix, safe
     from hwmon.outputs.verdict import series
     from hwmon.rules.memory.dimms import median
 
     host = options.open_host()
-    probe, health = LatencyCollector(host, Roster()), OK
+    probe, health = LatencyCollector(host), OK
     readings: dict[tuple[Metric, Labels], list[float]] = {}
     try:
         probe.open()

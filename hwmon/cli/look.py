@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from hwmon.cli.options import load_settings, open_host
-from hwmon.collectors.servers.roster import Target
+from hwmon.collectors.servers.target import Target
 from hwmon.engine import monitor
 from hwmon.history import directory as state
 

@@ -12,7 +12,7 @@ from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.config import values
 
 if TYPE_CHECKING:
-    from hwmon.collectors.servers.roster import Target
+    from hwmon.collectors.servers.target import Target
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,7 +34,7 @@ def server_options(command: F) -> F:
 def named_target(
     url: Endpoint | None, pid: int | None, unit: str | None, command: tuple[str, ...] = ()
 ) -> "Target | None":
-    from hwmon.collectors.servers.roster import Target
+    from hwmon.collectors.servers.target import Target
 
     if sum(map(bool, (pid, unit, command))) > 1:
         raise click.UsageError("Give only one of --pid, --unit and a command.")

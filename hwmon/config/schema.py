@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from hwmon.collectors.registry import COLLECTORS
 from hwmon.collectors.sample import printable
-from hwmon.collectors.servers.roster import KINDS, Target
+from hwmon.collectors.servers.target import KINDS, Target
 from hwmon.collectors.servers.transport.endpoint import Endpoint, split_url
 from hwmon.config import values
 from hwmon.config.document import Invalid, Node, parse, read_text

@@ -12,6 +12,7 @@ from hwmon import __version__
 from hwmon.collectors.health import Unavailable
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.process import delays
+from hwmon.collectors.view import ServerView
 from hwmon.config.settings import Settings
 from hwmon.config.values import format_address
 from hwmon.daemon import privileges
@@ -112,14 +113,15 @@ class Service:
                 from hwmon.supervisor.unit import UnitDriver
 
                 try:
-                    self._drivers[target.name] = UnitDriver(
-                        target.name, target.unit, self._monitor.roster
-                    )
+                    self._drivers[target.name] = UnitDriver(target.name, target.unit, self._view)
                 except Unavailable as error:
                     raise ConfigError(f"cannot supervise {target.unit}: {error}") from None
 
+    def _view(self) -> ServerView:
+        return self._monitor.sampler.view
+
     def _start_supervisors(self) -> None:
-        roster, engine = self._monitor.roster, self._monitor.engine
+        engine = self._monitor.engine
         for target in self._settings.servers:
             if target.command:
                 from hwmon.supervisor.child import ChildDriver
@@ -127,13 +129,15 @@ class Service:
 
                 self._outlets.append(Outlet(1))
                 sinks = (self._outlets[1].write, self._outlets[0].write)
-                self._drivers[target.name] = ChildDriver(target, roster, self._environment, sinks)
+                self._drivers[target.name] = ChildDriver(
+                    target, self._view, self._environment, sinks
+                )
                 self._drivers[target.name].act(Action.START)
             if driver := self._drivers.get(target.name):
                 from hwmon.supervisor.supervisor import Supervisor
 
                 self._supervisors.append(
-                    Supervisor(target, driver, roster, engine, self._host.clock.now())
+                    Supervisor(target, driver, self._view, engine, self._host.clock.now())
                 )
 
     def _loop(self) -> int:
@@ -156,6 +160,7 @@ class Service:
         return 0
 
     def _round(self) -> None:
+        self._monitor.sampler.supervised = {s.target.name: s.report() for s in self._supervisors}
         extra = [sample for supervisor in self._supervisors for sample in supervisor.samples()]
         snapshot = self._pipeline.round(extra).snapshot
         if snapshot.status != self._status:

@@ -11,7 +11,6 @@ from hwmon.collectors.host.machine import Host
 from hwmon.collectors.memory import dimm, uncore
 from hwmon.collectors.registry import COLLECTORS
 from hwmon.collectors.sample import Sample
-from hwmon.collectors.servers.roster import Roster
 from hwmon.config.settings import Settings
 from hwmon.engine.sampler import Reading, Sampler
 from hwmon.model import series
@@ -59,8 +58,7 @@ class Monitor:
         one_shot: bool = False,
     ) -> None:
         self.host = host
-        self.roster = Roster(settings.servers)
-        self.sampler = Sampler(host, self.roster, settings, collectors)
+        self.sampler = Sampler(host, settings, collectors)
         self.engine = Engine(settings, {}, one_shot)
         self.origin = "" if host.live else "a captured tree"
         self.skew = 0.0  # what the wall clock has been stepped by since start-up
@@ -69,7 +67,6 @@ class Monitor:
 
     def configure(self, settings: Settings) -> None:
         self.sampler.settings = self.engine.settings = settings
-        self.roster.targets = settings.servers
 
     def judge(self, readings: list[Reading], extra: Sequence[Sample] = ()) -> Round:
         """`extra` is what other parts of hwmon have to say, such as the supervisor."""

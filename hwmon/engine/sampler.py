@@ -5,7 +5,8 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from hwmon.collectors.base import Collector
@@ -14,7 +15,7 @@ from hwmon.collectors.health import OK, Failed, Health, health_of
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.host.worker import Worker
 from hwmon.collectors.sample import Sample
-from hwmon.collectors.servers.roster import Roster
+from hwmon.collectors.view import ServerView, Supervised
 from hwmon.config.settings import Settings
 
 DISABLED = Health("disabled", "switched off in the configuration")
@@ -135,19 +136,20 @@ class Source:
 
 
 class Sampler:
-    def __init__(
-        self, host: Host, roster: Roster, settings: Settings, kinds: Sequence[type[Collector]]
-    ) -> None:
+    """Used from one thread, which alone replaces the view of the servers."""
+
+    def __init__(self, host: Host, settings: Settings, kinds: Sequence[type[Collector]]) -> None:
         self.settings = settings
-        self._host, self._roster = host, roster
-        self.sources = [
-            Source(kind(host, roster, settings.collectors.get(kind.name))) for kind in kinds
-        ]
+        self.supervised: Mapping[str, Supervised] = {}  # for the next round's view
+        self.view = ServerView(settings.servers)
+        self.sources = [Source(kind(host, settings.collectors.get(kind.name))) for kind in kinds]
+        self._host = host
 
     def open(self) -> None:
         """Take what needs privilege. No thread is started."""
         for source in self.sources:
             if not self.settings.is_off(source.name):
+                source.collector.view = self.view
                 source.open()
 
     def round(self, wait: float, last: bool = False) -> list[Reading]:
@@ -155,27 +157,34 @@ class Sampler:
 
         The `last` round of a short look reads everything again, and waits for stragglers too.
         """
-        now, readings, awaited = self._host.clock.now(), [], []
+        now = self._host.clock.now()
+        readings = self._gather(self.sources, wait=0)  # reads that outlasted their own round
+        self.view = replace(self.view, targets=self.settings.servers, supervised=self.supervised)
+        awaited = []
         for source in self.sources:
-            if source.worker.busy and (reading := source.worker.result(0)):
-                source.take(reading)
-                readings.append(reading)
             if self.settings.is_off(source.name):
                 source.set_health(DISABLED, now)
             elif source.worker.busy:
                 self._check_deadline(source, now)
                 awaited += [source] if last else []
-            elif source.collector.needs_server and not self._roster.servers:
+            elif source.collector.needs_server and not self.view.servers:
                 source.set_health(NO_SERVER, now)
                 source.due = now
             elif now >= source.due or (last and source.samples):
                 source.began = now
+                source.collector.view = self.view
                 source.worker.begin()
                 awaited.append(source)
+        return readings + self._gather(awaited, wait)
+
+    def _gather(self, sources: Sequence[Source], wait: float) -> list[Reading]:
+        """Take in the reads that finish within `wait` seconds."""
         give_up = time.monotonic() + wait
-        for source in awaited:
+        readings = []
+        for source in sources:
             if reading := source.worker.result(give_up - time.monotonic()):
                 source.take(reading)
+                self.view = source.collector.amend(self.view)
                 readings.append(reading)
         return readings
 

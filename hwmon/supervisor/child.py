@@ -15,8 +15,9 @@ from hwmon.collectors.host.procfs import live_stat
 from hwmon.collectors.host.syscalls import call_libc
 from hwmon.collectors.sample import printable
 from hwmon.collectors.servers.discovery import launch
-from hwmon.collectors.servers.roster import Roster, Target
+from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.watch.logs import LogFacts, pump
+from hwmon.collectors.view import Exit, ServerView, Supervised
 from hwmon.supervisor.policy import NOT_EXECUTABLE, Action, Observation
 from hwmon.supervisor.release import remove_dead_socket
 from hwmon.supervisor.sweeper import Sweeper
@@ -44,33 +45,37 @@ class ChildDriver:
     def __init__(
         self,
         target: Target,
-        roster: Roster,
+        view: Callable[[], ServerView],
         environment: Mapping[bytes, bytes],
         sinks: tuple[Sink, Sink],
     ) -> None:
-        self._target, self._roster, self._sinks = target, roster, sinks
+        self._target, self._view, self._sinks = target, view, sinks
         self._environment = {os.fsdecode(k): os.fsdecode(v) for k, v in environment.items()}
         self._sweeper = Sweeper()
         self._child: subprocess.Popen[bytes] | None = None
         self._exit_status: int | None = None
         self._pumps: list[threading.Thread] = []
         self._tail = b""
-        roster.child_log = LogFacts(target.cache_pattern)
+        self._log = LogFacts(target.cache_pattern)
+        self._last_exit: Exit | None = None
         call_libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def observe(self, now: float) -> Observation:
         # A debugger that holds the dead process keeps it from being reaped.
         if self._child and (self._child.poll() is not None or not live_stat(self._child.pid)):
-            self._exit_status, self._child = self._child.poll(), None
-            self._roster.child_pid = None
+            pid, self._exit_status, self._child = self._child.pid, self._child.poll(), None
+            self._last_exit = Exit(pid, self._exit_status, self._last_lines())
         self._reap_orphans()
         if self._child:
-            watched = (s.pids for s in self._roster.servers if s.name == self._target.name)
+            watched = (s.pids for s in self._view().servers if s.name == self._target.name)
             self._sweeper.guard(self._child.pid, next(watched, ()))
             return Observation(now, self._child.pid)
         remnants = [process.pid for process in self._tree()]
         self._sweeper.guard(None, remnants)
         return Observation(now, None, self._exit_status, remnants=bool(remnants))
+
+    def report(self) -> Supervised:
+        return Supervised(self._child.pid if self._child else None, self._log, self._last_exit)
 
     def _reap_orphans(self) -> None:
         """Only those from the server's tree: hwmon's own helpers have someone waiting for them."""
@@ -120,7 +125,6 @@ class ChildDriver:
                 # If hwmon is killed, nobody drains the server's log. This hook takes no lock.
                 preexec_fn=partial(call_libc, "prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0),  # noqa: PLW1509
             )
-            self._roster.child_pid = self._child.pid
             self._sweeper.guard(self._child.pid, ())
         except OSError as error:
             self._exit_status = NOT_EXECUTABLE
@@ -132,15 +136,18 @@ class ChildDriver:
     def _pass_on(self, stream: int, data: bytes) -> None:
         self._sinks[stream](data)
         self._tail = (self._tail + data)[-TAIL_BYTES:]
-        self._roster.child_log.feed(data, stream)
+        self._log.feed(data, stream)
 
     def last_words(self) -> list[str]:
+        return [*self._last_lines(), f"(exit status {self._exit_status})"]
+
+    def _last_lines(self) -> tuple[str, ...]:
         self._await_logs()
         text = self._tail.decode(errors="replace")
         for key in launch.secrets(self._target.command, self._environment):
             text = text.replace(key, "[key]")
         lines = [printable(line, 300) for line in text.splitlines() if line.strip()]
-        return [*lines[-TAIL_LINES:], f"(exit status {self._exit_status})"]
+        return tuple(lines[-TAIL_LINES:])
 
     def _await_logs(self) -> None:
         for thread in self._pumps:

@@ -1,13 +1,14 @@
 """Joins the policy to one server: gathers what is seen, and carries out what is decided."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from hwmon.collectors.gpu import nvidia as gpu
 from hwmon.collectors.sample import Metric, Sample
 from hwmon.collectors.servers import metrics
-from hwmon.collectors.servers.roster import Roster, Target
+from hwmon.collectors.servers.target import Target
+from hwmon.collectors.view import ServerView, Supervised
 from hwmon.model import series
 from hwmon.rules.engine import Engine
 from hwmon.supervisor.budget import Ledger
@@ -21,11 +22,17 @@ log = logging.getLogger(__name__)
 
 class Supervisor:
     def __init__(
-        self, target: Target, driver: Driver, roster: Roster, engine: Engine, now: float
+        self,
+        target: Target,
+        driver: Driver,
+        view: Callable[[], ServerView],
+        engine: Engine,
+        now: float,
     ) -> None:
         self.target, self.driver = target, driver
         self.state = State(since=now)
-        self._roster, self._engine = roster, engine
+        self._view, self._engine = view, engine
+        self._stopped_pid: int | None = None
         self._endpoint = target.url
         self._began = now  # of the present instance
         self._counts = dict.fromkeys(REASONS, 0)
@@ -52,6 +59,8 @@ class Supervisor:
             self._announce(after, seen)
         if action is Action.START:
             remove_dead_socket(self._endpoint)
+        if action is Action.TERMINATE and seen.instance:
+            self._stopped_pid = seen.instance
         if action:
             self.driver.act(action)
         spent = after.restarts
@@ -64,7 +73,7 @@ class Supervisor:
 
     def _observe(self, now: float) -> Observation:
         name, found = self.target.name, self._engine.open
-        server = next((s for s in self._roster.servers if s.name == name), None)
+        server = next((s for s in self._view().servers if s.name == name), None)
         self._endpoint = (server and server.endpoint) or self._endpoint
         seen = self.driver.observe(now)
         current = server is not None and seen.instance in server.pids
@@ -115,6 +124,9 @@ class Supervisor:
                 name,
                 "stopped by an operator" if state.phase == "stopped" else state.phase,
             )
+
+    def report(self) -> Supervised:
+        return self.driver.report()._replace(stopped_pid=self._stopped_pid)
 
     def samples(self) -> Iterator[Sample]:
         yield series.SUPERVISOR.sample(1, self.target.name, self.state.phase)

@@ -2,12 +2,13 @@
 
 import logging
 from collections import deque
+from collections.abc import Callable
 
 from hwmon.collectors.health import Unavailable
 from hwmon.collectors.host.command import CommandMenu, find_tool
 from hwmon.collectors.host.worker import Worker
 from hwmon.collectors.sample import printable
-from hwmon.collectors.servers.roster import Roster
+from hwmon.collectors.view import ServerView, Supervised
 from hwmon.supervisor.policy import Action, Observation
 
 log = logging.getLogger(__name__)
@@ -19,8 +20,8 @@ _SIGNAL = '[ "$("$1" show -P ActiveState "$2")" != deactivating ] || "$1" kill -
 class UnitDriver:
     """Made before privileges are dropped. All that its helper can ever do is to this one unit."""
 
-    def __init__(self, name: str, unit: str, roster: Roster) -> None:
-        self._name, self._unit, self._roster = name, unit, roster
+    def __init__(self, name: str, unit: str, view: Callable[[], ServerView]) -> None:
+        self._name, self._unit, self._view = name, unit, view
         systemctl = find_tool("systemctl", "systemd")
         ask = [systemctl, "--no-block", "--no-ask-password"]
         commands = {
@@ -40,7 +41,7 @@ class UnitDriver:
         self._worker.result(0)
         if self._queue and not self._worker.busy:
             self._worker.begin()
-        unit = self._roster.units.get(self._name)
+        unit = self._view().units.get(self._name)
         if unit is None:
             return Observation(now, None, in_other_hands=True)
         changing = unit.active not in ("inactive", "failed") and (
@@ -49,6 +50,9 @@ class UnitDriver:
         return Observation(
             now, unit.pid, stopped_on_purpose=unit.stopped_on_purpose, in_other_hands=changing
         )
+
+    def report(self) -> Supervised:
+        return Supervised()
 
     def act(self, action: Action) -> None:
         self._queue.append(action)

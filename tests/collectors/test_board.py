@@ -9,8 +9,7 @@ from hwmon.collectors.cpu import rapl
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.memory import bmc, dimm, edac
 from hwmon.collectors.process import cgroup
-from hwmon.collectors.servers.roster import Roster, Server
-from tests.support.bench import Reading, opened, read
+from tests.support.bench import Reading, opened, read, view_of
 from tests.support.firmware import memory_device, structure
 
 
@@ -157,9 +156,7 @@ def test_a_parents_limits_apply_in_both_versions_of_cgroups(tree, membership, fi
     tree.write("proc/7/cgroup", membership)
     for name, content in files.items():
         tree.write(f"{cgroup.MOUNT}/{name}", content)
-    roster = Roster()
-    roster.servers = (Server("s", 7, 0, (7,), None),)
-    reading = read(cgroup.CgroupCollector, tree, roster=roster)
+    reading = read(cgroup.CgroupCollector, tree, view=view_of(7))
     found = [
         reading[metric] for metric in (cgroup.QUOTA, cgroup.THROTTLED_PERIODS, cgroup.MEMORY_LIMIT)
     ]

@@ -16,8 +16,8 @@ from hwmon.collectors.memory import uncore
 from hwmon.collectors.memory.amd_bandwidth import AmdBandwidthCollector
 from hwmon.collectors.memory.uncore import UncoreCollector
 from hwmon.collectors.process import ipc
-from hwmon.collectors.servers.roster import Roster, Server, Thread
-from tests.support.bench import Reading, opened, read
+from hwmon.collectors.view import Thread
+from tests.support.bench import Reading, opened, read, view_of
 from tests.support.running import eventually
 from tests.support.tools import require_root
 
@@ -111,9 +111,8 @@ def test_zen_4_counts_cas_commands_on_each_controller(tree):
 
 def test_instructions_per_cycle_come_from_the_cpus_that_run_the_server(tree):
     tree.cpus().write("proc/7/task/8/stat", "8 (a) b) R " + "0 " * 35 + "3 0")
-    roster = Roster()
-    roster.servers, roster.busy_threads = (Server("s", 7, 0, (7,), None),), {"s": (Thread(7, 8),)}
-    collector = opened(ipc.IpcCollector, PmuHost(tree, {}), roster=roster)
+    view = view_of(7, busy_threads={"s": (Thread(7, 8),)})
+    collector = opened(ipc.IpcCollector, PmuHost(tree, {}), view=view)
     assert Reading(collector).samples == []
     reading = Reading(collector)
     assert (reading[ipc.CYCLES], reading[ipc.INSTRUCTIONS]) == ({"s": 3001}, {"s": 3002})

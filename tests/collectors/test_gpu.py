@@ -5,8 +5,7 @@ import pytest
 
 from hwmon.collectors.gpu import nvidia as gpu
 from hwmon.collectors.gpu.nvidia import GpuCollector
-from hwmon.collectors.servers.roster import Roster, Server
-from tests.support.bench import read
+from tests.support.bench import read, view_of
 from tests.support.nvml import GPU_IS_LOST, GpuHost, Nvml, NVMLError, geforce
 
 
@@ -36,13 +35,12 @@ def test_a_driver_that_will_not_start_is_explained(tree, code, state):
 
 @pytest.mark.parametrize(("second", "held"), [(5, {"s": 12}), (None, {})])
 def test_a_servers_memory_is_summed_over_its_tree_or_left_unknown(tree, second, held):
-    roster = Roster()
-    roster.servers = (Server("s", 10, 0, (10, 11), None),)
+    view = view_of(10, 11)
     cards = [
         geforce(ComputeRunningProcesses=[SimpleNamespace(pid=p, usedGpuMemory=m) for p, m in users])
         for users in ([(10, 7), (99, 100)], [(11, second)])
     ]
-    assert read(GpuCollector, GpuHost(tree, Nvml(*cards)), roster=roster)[gpu.SERVER_MEMORY] == held
+    assert read(GpuCollector, GpuHost(tree, Nvml(*cards)), view=view)[gpu.SERVER_MEMORY] == held
 
 
 def test_memory_in_use_leaves_out_the_drivers_reserve(tree):

@@ -14,7 +14,7 @@ from hwmon.collectors.host.clock import Clock
 from hwmon.collectors.host.procfs import live_stat
 from hwmon.collectors.servers.adapters.slots import Slot
 from hwmon.collectors.servers.discovery import launch, processes
-from hwmon.collectors.servers.roster import Target
+from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport.client import BadReply, Client, Silent
 from hwmon.collectors.servers.watch import watched as watch
 from tests.servers.harness import Mock, Watcher, running
@@ -141,11 +141,11 @@ def test_a_step_of_the_wall_clock_does_not_change_the_process(monkeypatch, jump)
     with running("sleep", 600) as process:
         with Watcher(Target("s", pid=process.pid), clock=clock) as watcher:
             watcher.until(lambda seen: seen["up"])
-            before = watcher.roster.servers
+            before = watcher.view.servers
             monkeypatch.setattr(clock, "wall", lambda: time.time() + jump)
             monkeypatch.setattr(psutil._pslinux, "boot_time", lambda: booted + jump)
             assert watcher.look()["up"] == 1
-            assert watcher.roster.servers == before
+            assert watcher.view.servers == before
         assert 0 <= processes.ServerProcess(process.pid).age < 3600
 
 

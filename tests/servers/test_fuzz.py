@@ -11,7 +11,7 @@ from hwmon.collectors.host.procfs import parse_stat
 from hwmon.collectors.servers.adapters.reading import Hints
 from hwmon.collectors.servers.adapters.registry import make_adapter
 from hwmon.collectors.servers.discovery import launch
-from hwmon.collectors.servers.roster import KINDS
+from hwmon.collectors.servers.target import KINDS
 from hwmon.collectors.servers.transport.client import Refused, Reply
 from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.collectors.servers.watch.logs import LogFacts

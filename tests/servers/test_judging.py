@@ -7,7 +7,7 @@ import pytest
 
 from hwmon.collectors.process import tree as process
 from hwmon.collectors.servers import metrics
-from hwmon.collectors.servers.roster import Roster, Server, Target
+from hwmon.collectors.servers.target import Target
 from hwmon.config.settings import Settings
 from hwmon.daemon.outlet import MAX_HELD_BYTES, Outlet
 from hwmon.model.findings import CRITICAL, Finding
@@ -16,6 +16,7 @@ from hwmon.rules.server.health import server_hung
 from hwmon.supervisor.policy import Action, Observation
 from hwmon.supervisor.supervisor import Supervisor
 from tests.servers.harness import capture
+from tests.support.bench import view_of
 
 HOT = Finding("dimm_throttling", CRITICAL, "socket0", "", (), "", "")
 HUNG = {metrics.UP: 1, metrics.LOADING: 0, metrics.SLEEPING: 0, metrics.STALLED: 700}
@@ -83,9 +84,8 @@ class Driver:
 
 @pytest.fixture
 def parts():
-    engine, driver, roster = Engine(Settings(), {}), Driver(), Roster()
-    roster.servers = (Server("s", 7, 0, (7,), None),)
-    supervisor = Supervisor(Target("s"), driver, roster, engine, 0)
+    engine, driver = Engine(Settings(), {}), Driver()
+    supervisor = Supervisor(Target("s"), driver, lambda: view_of(7), engine, 0)
     supervisor.tick(0, 0)
     judge(engine, 1, HUNG)
     return engine, driver, supervisor

@@ -1,6 +1,6 @@
 import pytest
 
-from hwmon.collectors.servers.roster import Target
+from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.watch.logs import FileFollower, LogFacts
 from tests.servers.harness import Watcher, capture
 

@@ -4,7 +4,7 @@ from hwmon.collectors.health import OK, health_of
 from hwmon.collectors.host.clock import Clock
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.servers import metrics as server
-from hwmon.collectors.servers.roster import Roster
+from hwmon.collectors.view import Process, Server, ServerView
 from hwmon.config.settings import Settings
 from hwmon.rules.engine import Engine
 
@@ -41,9 +41,15 @@ class Reading:
         return {s.labels: s.value for s in self.samples if s.metric is metric}
 
 
-def opened(kind, host, backend=None, roster=None):
+def view_of(*pids, **fields):
+    """A view of one server, called `s`, whose processes these are."""
+    return ServerView(servers=(Server("s", Process(pids[0], 0), pids),), **fields)
+
+
+def opened(kind, host, backend=None, view=None):
     host = host if isinstance(host, Host) else Host(str(host), FakeClock())
-    collector = kind(host, roster or Roster(), backend)
+    collector = kind(host, backend)
+    collector.view = view or ServerView()
     collector.open()
     return collector
 

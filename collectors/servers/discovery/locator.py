@@ -5,9 +5,10 @@ import os
 from hwmon.collectors.health import Failed
 from hwmon.collectors.servers.discovery import launch
 from hwmon.collectors.servers.discovery.processes import ProcessTable, ServerProcess, listener_of
-from hwmon.collectors.servers.discovery.unit import read_unit
-from hwmon.collectors.servers.roster import Roster, Target
+from hwmon.collectors.servers.discovery.unit import UnitState, read_unit
+from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport.endpoint import Endpoint
+from hwmon.collectors.view import Server, Supervised
 
 UNIT_SECONDS = 30.0  # asking systemd costs a process, so ask rarely while the server lives
 SILENT_UNIT_SECONDS = 1.5  # sooner if its port is closed: an operator may be stopping it
@@ -16,14 +17,16 @@ MAX_SEARCHED = 8  # processes of a tree in which no known server has been found
 
 
 class Locator:
-    def __init__(self, target: Target, roster: Roster, table: ProcessTable) -> None:
+    def __init__(self, target: Target, table: ProcessTable, named: bool) -> None:
         self.root: ServerProcess | None = None
         self.main: ServerProcess | None = None  # the server proper, below any wrapper
         self.pids: tuple[int, ...] = ()
         self.endpoint = target.url
         self.status: str | None = None
         self.lost = False  # the server has ended, and its wrapper lives on
-        self._target, self._roster, self._table = target, roster, table
+        self.unit: UnitState | None = None
+        self.supervised = Supervised()
+        self._target, self._table, self._named = target, table, named
         self._asked = float("-inf")
         self._named_pid = target.pid
 
@@ -61,17 +64,17 @@ class Locator:
         """The PID to take up, if it is time to take up another."""
         target, waited = self._target, now - self._asked
         if target.unit:
-            known = self._roster.units.get(target.name)
+            known = self.unit
             steady = listening and known is not None and known.active == "active"
             if self.root and waited < (UNIT_SECONDS if steady else SILENT_UNIT_SECONDS):
                 return None
             self._asked = now
-            self._roster.units[target.name] = unit = read_unit(target.unit)
+            self.unit = unit = read_unit(target.unit)
             return None if self.root and self.root.pid == unit.pid else unit.pid
         if self.root:
             return None
         if target.command:
-            return self._roster.child_pid
+            return self.supervised.pid
         if pid := self._named_pid:
             self._named_pid = None  # once that process ends, its PID may be anyone's
             return pid
@@ -104,6 +107,13 @@ class Locator:
         inner = filter(None, map(ServerProcess.find, pids))
         return {p.pid: endpoint for p in inner if (endpoint := p.stated_endpoint())}
 
+    def server(self) -> Server | None:
+        if self.main is None:
+            return None
+        inner = (pid for pid in self.pids if pid != self.main.pid and self._table.kind(pid))
+        runners = tuple(p.frozen for p in map(ServerProcess.find, inner) if p)
+        return Server(self._target.name, self.main.frozen, self.pids, self.endpoint, runners)
+
     def sleeps(self) -> bool | None:
         if self._target.sleeps is None and self.main and self.main.kind:
             return launch.sleeps_when_idle(self.main.arguments, self.main.environment)
@@ -119,5 +129,5 @@ class Locator:
                 raise Failed(f"cannot read {path}: {why}", "Correct api_key_file.") from None
         own = self.main.api_key() if self.main else None
         # A process that was merely found could be anyone's, so it gets only its own key.
-        named = self._target in self._roster.targets
+        named = self._named
         return self._target.api_key or own or (os.environ.get("HWMON_API_KEY") if named else None)

@@ -1,6 +1,7 @@
 """This machine's processes, through psutil: which are servers, their trees and their sockets."""
 
 import contextlib
+import functools
 import os
 import socket
 from typing import NamedTuple
@@ -10,10 +11,18 @@ import psutil
 from hwmon.collectors.host.procfs import age_of, live_stat
 from hwmon.collectors.servers.discovery import launch
 from hwmon.collectors.servers.transport.endpoint import Endpoint
+from hwmon.collectors.view import Process
 
 # A process may yet exec, as numactl and shell scripts do; the older it is, the less likely.
 LOOK_AGAIN_SHARE = 0.25  # of its age
 LOOK_AGAIN_SECONDS = 300.0
+
+
+@functools.cache
+def _boot_id() -> str:
+    """The head of the kernel's random id for this boot: PIDs and start times recur in the next."""
+    with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
+        return file.read(8)
 
 
 class _Entry(NamedTuple):
@@ -103,6 +112,10 @@ class ServerProcess:
             self.environment = self._process.environ()
         self.kind = launch.recognise(self.arguments)
         self.is_relay = launch.is_relay(self.arguments)
+        self.run = f"{_boot_id()}-{pid}-{self.started}"
+        self.frozen = Process(
+            pid, self.started, self.kind, tuple(self.arguments), self.environment, self.run
+        )
 
     @classmethod
     def find(cls, pid: int | None) -> "ServerProcess | None":

@@ -7,7 +7,7 @@ from hwmon.collectors.host.worker import Worker
 from hwmon.collectors.servers.adapters.reading import LOADING, Adapter, Hints, Reading
 from hwmon.collectors.servers.adapters.registry import make_adapter
 from hwmon.collectors.servers.discovery.locator import Locator
-from hwmon.collectors.servers.roster import Target
+from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport.client import Client, Refused, Silent
 from hwmon.collectors.servers.watch.logs import LogFacts
 

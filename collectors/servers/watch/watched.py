@@ -9,8 +9,7 @@ from hwmon.collectors.servers import metrics
 from hwmon.collectors.servers.adapters.reading import LOADING, SLEEPING, Hints, Reading, Totals
 from hwmon.collectors.servers.discovery import launch
 from hwmon.collectors.servers.discovery.locator import Locator
-from hwmon.collectors.servers.discovery.processes import ProcessTable
-from hwmon.collectors.servers.roster import Roster, Server, Target
+from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport.client import Refused, Silent
 from hwmon.collectors.servers.watch.activity import Activity
 from hwmon.collectors.servers.watch.logs import FileFollower, JournalFollower, LogFacts
@@ -22,14 +21,16 @@ _FROZEN, _RUNNABLE = ("T", "t"), "R"  # states in /proc/PID/stat
 
 
 class Watch:
-    def __init__(self, target: Target, roster: Roster, table: ProcessTable, clock: Clock) -> None:
+    def __init__(
+        self, target: Target, locator: Locator, clock: Clock, log: LogFacts | None
+    ) -> None:
         self.target = target
-        self.locator = Locator(target, roster, table)
+        self.locator = locator
         self.problem: Exception | None = None
         self.has_served = False
         self.last_alive = self._time = clock.now()
-        self._roster, self._clock = roster, clock
-        self._log = roster.child_log if target.command else LogFacts(target.cache_pattern)
+        self._clock = clock
+        self._log = log or LogFacts(target.cache_pattern)
         self._follower: FileFollower | JournalFollower | None = None
         if target.log:
             self._follower = FileFollower(target.log, self._log)
@@ -98,7 +99,7 @@ class Watch:
         self._time_load(loading, silent)
         self.has_served |= self._was_ready
         self._run_stall_clock(loading, silent or waited >= self._elapsed > 0)
-        unit = self._roster.units.get(name)
+        unit = self.locator.unit
         yield from metrics.UP.if_known(self._up(loading, silent), name)
         yield metrics.LOADING.sample(int(loading), name)
         yield metrics.STALLED.sample(round(self._stall.seconds, 1), name)
@@ -220,14 +221,6 @@ class Watch:
                 )
             except Unavailable as error:
                 self.problem = self.problem or error
-
-    def server(self) -> Server | None:
-        main = self.locator.main
-        if main is None:
-            return None
-        return Server(
-            self.target.name, main.pid, main.started, self.locator.pids, self.locator.endpoint
-        )
 
     def close(self) -> None:
         self._poller.stop()

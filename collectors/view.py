@@ -1,0 +1,84 @@
+"""What is known of the servers as a round begins. Collectors share nothing else.
+
+A view never changes. The sampler hands the current one to a collector before each read, and
+makes the next from what the finished reads learned (`Collector.amend`).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from hwmon.collectors.servers.discovery.unit import UnitState
+    from hwmon.collectors.servers.target import Target
+    from hwmon.collectors.servers.transport.endpoint import Endpoint
+    from hwmon.collectors.servers.watch.logs import LogFacts
+
+
+class Thread(NamedTuple):
+    pid: int
+    tid: int
+
+
+@dataclass(frozen=True)
+class Process:
+    """A server's process, and how it was launched. Arguments and variables may hold keys."""
+
+    pid: int
+    started: int  # in ticks since boot; with the PID, it tells one process from the next
+    kind: str | None = None  # None for a program that hwmon does not know
+    arguments: tuple[str, ...] = field(default=(), repr=False)
+    environment: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    run: str = ""  # the id that its run has in events
+
+
+class Server(NamedTuple):
+    """A server whose process is in sight."""
+
+    name: str
+    process: Process  # the server proper, below any wrapper
+    pids: tuple[int, ...]  # the whole tree
+    endpoint: Endpoint | None = None
+    runners: tuple[Process, ...] = ()  # behind a proxy, the children that hold the models
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
+
+    @property
+    def started(self) -> int:
+        return self.process.started
+
+    @property
+    def kind(self) -> str | None:
+        return self.process.kind
+
+
+class Exit(NamedTuple):
+    """How a child of hwmon ended."""
+
+    pid: int
+    status: int | None  # negative for a signal, as `subprocess` gives it
+    last_lines: tuple[str, ...] = ()
+
+
+class Supervised(NamedTuple):
+    """What only the supervisor knows of a server."""
+
+    pid: int | None = None  # of hwmon's child
+    log: LogFacts | None = None  # fed with that child's output
+    last_exit: Exit | None = None  # kept after the next child has started
+    stopped_pid: int | None = None  # the last process that hwmon itself began to stop
+
+
+@dataclass(frozen=True)
+class ServerView:
+    """Each mapping is by the server's name."""
+
+    targets: tuple[Target, ...] = ()  # those named; with none, hwmon looks among the processes
+    servers: tuple[Server, ...] = ()
+    units: Mapping[str, UnitState] = field(default_factory=dict)
+    busy_threads: Mapping[str, tuple[Thread, ...]] = field(default_factory=dict)
+    supervised: Mapping[str, Supervised] = field(default_factory=dict)
