@@ -26,13 +26,13 @@ docs: $(VENV)/.installed-dev
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml native/chase.c | $(BIN)/pip
+$(VENV)/.installed: pyproject.toml $(wildcard native/*.c) | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	touch $@
 
-$(VENV)/.installed-dev: pyproject.toml native/chase.c | $(BIN)/pip
+$(VENV)/.installed-dev: pyproject.toml $(wildcard native/*.c) | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@ $(VENV)/.installed
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info collectors/*.so
+	rm -rf $(VENV) build dist *.egg-info collectors/*.so hwmon/bench/*.so

@@ -14,6 +14,9 @@ _NUMBERS = {
     "ppc64le": {"perf_event_open": 319, "mbind": 259, "move_pages": 301},
 }.get(os.uname().machine, {})
 
+MPOL_PREFERRED, MPOL_BIND = 1, 2  # Linux, include/uapi/linux/mempolicy.h
+_MASK_WORD_BITS = 8 * ctypes.sizeof(ctypes.c_ulong)
+
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 
@@ -33,3 +36,12 @@ def syscall(name: str, *arguments: object) -> int:
     if name not in _NUMBERS:
         raise OSError(errno.ENOSYS, f"hwmon does not know {name} on {os.uname().machine}")
     return call_libc("syscall", _NUMBERS[name], *arguments)
+
+
+def bind_to_node(address: int, size: int, node: int, policy: int) -> None:
+    """Say where a range's pages are to go when they are first written."""
+    word, bit = divmod(node, _MASK_WORD_BITS)
+    mask = (ctypes.c_ulong * (word + 1))()
+    mask[word] = 1 << bit
+    bits = _MASK_WORD_BITS * len(mask) + 1  # the kernel ignores the last bit that it is told of
+    syscall("mbind", address, size, policy, mask, bits, 0)

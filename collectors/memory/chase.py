@@ -8,12 +8,11 @@ import mmap
 from typing import NamedTuple
 
 from hwmon.collectors.health import Failed, Unsupported
-from hwmon.collectors.host.syscalls import syscall
+from hwmon.collectors.host.syscalls import MPOL_BIND, bind_to_node
 
 CHAIN_BYTES = 16 << 20
 HUGE_PAGE_BYTES = 2 << 20
 PASSES, LOADS_PER_PASS = 11, 192
-_MPOL_BIND = 2  # Linux, include/uapi/linux/mempolicy.h
 _SEED = 0x9E3779B97F4A7C15
 
 
@@ -52,9 +51,7 @@ class Chain:
         with contextlib.suppress(OSError):  # a kernel without transparent huge pages
             self._memory.madvise(mmap.MADV_HUGEPAGE)
         if node is not None:
-            mask = (ctypes.c_ulong * (node // 64 + 1))()
-            mask[-1] = 1 << node % 64
-            syscall("mbind", self._cells, CHAIN_BYTES, _MPOL_BIND, mask, 64 * len(mask) + 1, 0)
+            bind_to_node(self._cells, CHAIN_BYTES, node, MPOL_BIND)
         _check(library.chase_link(self._cells, self._order, self._count, _SEED))
 
     def walk(self) -> Passes:

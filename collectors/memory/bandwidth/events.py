@@ -17,7 +17,7 @@ TEST_RUNNING = Metric(
 
 
 class Point(msgspec.Struct, frozen=True):
-    """Threads are one to a physical core, and each reads memory on its own node."""
+    """Each thread reads memory on its own node, and has a core to itself while there are enough."""
 
     node: Annotated[int, msgspec.Meta(ge=0)] | None  # None: spread over several nodes
     threads: Annotated[int, msgspec.Meta(ge=1, le=1 << 16)]

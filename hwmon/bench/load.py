@@ -1,0 +1,90 @@
+"""A buffer on each node, and the lanes in which that node's CPUs read it."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from hwmon.bench.layout import Layout
+from hwmon.bench.stream import Buffer, Lane, Stream
+
+FILL_BYTES_PER_CPU = 32 << 20  # in one call, so that Ctrl-C is answered between calls
+SLICE_SECONDS = 0.2
+FIRST_TO_BE_KILLED = "1000"  # proc_pid_oom_score_adj(5)
+
+
+class Load:
+    def __init__(self, stream: Stream, layout: Layout, buffers: Mapping[int, Buffer]) -> None:
+        self.stream, self.layout, self.buffers = stream, layout, buffers
+
+    def lanes(self, cpus: Mapping[int, Sequence[int]]) -> list[Lane]:
+        """However few of a node's CPUs read, they read its whole buffer between them."""
+        lanes = []
+        for node, of_node in cpus.items():
+            buffer = self.buffers[node]
+            lanes += self.stream.share_out(buffer.address, buffer.size, of_node) if of_node else []
+        return lanes
+
+
+@contextlib.contextmanager
+def prepared(stream: Stream, layout: Layout, sizes: Mapping[int, int]) -> Iterator[Load]:
+    with contextlib.suppress(OSError):  # should memory run out after all, spare the server
+        Path("/proc/self/oom_score_adj").write_text(FIRST_TO_BE_KILLED)
+    with contextlib.ExitStack() as stack:
+        buffers = {}
+        for node in layout.nodes:
+            buffer = buffers[node.number] = Buffer(node.number, sizes[node.number])
+            stack.callback(buffer.close)
+            step = FILL_BYTES_PER_CPU * len(node.cpus)
+            for start in range(0, buffer.size, step):
+                size = min(step, buffer.size - start)
+                stream.fill(stream.share_out(buffer.address + start, size, node.cpus))
+        yield Load(stream, layout, buffers)
+
+
+class SteadyLoad:
+    """Reads on every CPU, but only for as long as it has been told that this is safe.
+
+    Its threads belong to this process, so they end with it however it dies. If the code that
+    watches the DIMMs merely hangs, the permission runs out.
+    """
+
+    def __init__(self, load: Load) -> None:
+        self._stream = load.stream
+        self._lanes = load.lanes({node.number: node.cpus for node in load.layout.nodes})
+        self._allowed_until = 0.0
+        self._ending = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="load")
+        self._rates: list[float] = []
+        self._error: Exception | None = None
+        self._thread.start()
+
+    def allow(self, seconds: float) -> None:
+        if self._error:
+            raise self._error
+        self._allowed_until = time.monotonic() + seconds
+
+    @property
+    def seconds_run(self) -> float:
+        return len(self._rates) * SLICE_SECONDS
+
+    @property
+    def bytes_per_second(self) -> float | None:
+        rates = self._rates[:]
+        return sum(rates) / len(rates) if rates else None
+
+    def _run(self) -> None:
+        widest = self._stream.kernels[0]
+        try:
+            while not self._ending.is_set():
+                if time.monotonic() < self._allowed_until:
+                    self._rates.append(self._stream.read(self._lanes, widest, SLICE_SECONDS))
+                else:
+                    self._ending.wait(SLICE_SECONDS / 4)
+        except Exception as error:
+            self._error = error
+
+    def close(self) -> None:
+        self._ending.set()
+        self._thread.join()
