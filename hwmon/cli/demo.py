@@ -34,7 +34,7 @@ def demo(listen: tuple[str, int], speed: float) -> int:
     settings = Settings(interval=story.STEP_SECONDS, acknowledge=("empty_channels",))
     monitor = Monitor(story.SimulatedHost(machine), settings, story.COLLECTORS)
     monitor.origin = story.ORIGIN
-    pipeline = Pipeline(monitor, state_dir=None)
+    pipeline = Pipeline(monitor, state_dir=None, wake_loop=signals.wake)
     pipeline.round()
     server.start(pipeline.routes.answer)
     address = values.format_address(server.address)
@@ -43,7 +43,11 @@ def demo(listen: tuple[str, int], speed: float) -> int:
     while not signals.stop:
         if line := story.NARRATION.get(machine.elapsed):
             click.echo(line)
-        signals.sleep(story.STEP_SECONDS / (speed if machine.elapsed < story.STORY_SECONDS else 1))
+        pace = speed if machine.elapsed < story.STORY_SECONDS else 1
+        due = time.monotonic() + story.STEP_SECONDS / pace
+        while not signals.stop and time.monotonic() < due:
+            signals.sleep(due - time.monotonic())
+            pipeline.beat()
         machine.advance()
         pipeline.round()
     return 0

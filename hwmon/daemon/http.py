@@ -1,186 +1,185 @@
-"""A read-only HTTP server on one thread. No client can make it grow."""
+"""A read-only HTTP server: waitress, set up so that no client can starve a scrape."""
 
 import contextlib
 import logging
-import re
-import selectors
 import socket
 import threading
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 from urllib.parse import parse_qsl
 
-from hwmon.config.values import format_address
+from waitress.channel import HTTPChannel
+from waitress.parser import HTTPRequestParser
+from waitress.server import TcpWSGIServer
+from waitress.task import ThreadedTaskDispatcher
+
+from hwmon.config.values import EVERY_INTERFACE, format_address
 from hwmon.model.errors import UserError
 
 MAX_CONNECTIONS = 128
 MAX_REQUEST_BYTES = 16 << 10
-REQUEST_SECONDS = 10.0  # to send a whole request, and again to take the reply
+MAX_UNSENT_BYTES = 256 << 10  # held for a client that sends more requests and reads no reply
+REQUEST_SECONDS = 10.0  # to send a whole request, and to take more of a reply
 IDLE_SECONDS = 300.0  # between requests; Prometheus keeps its connection open
-_REQUEST_LINE = re.compile(r"([A-Z]{1,16}) (/[!-~]*) HTTP/1\.([01])\r?\n")
+SWEEP_SECONDS = 5  # how often those two are enforced, and so how often an idle server wakes
+# What monitoring systems ask for has a thread to itself, and never queues behind a page.
+MONITORING_PATHS = ("/metrics", "/healthz", "/api/v1/status")
+METHODS = ("GET", "HEAD")
+_UNLIMITED = 1 << 30
 log = logging.getLogger(__name__)
+
+
+class Accepts(NamedTuple):
+    """A request's Accept and Accept-Encoding headers."""
+
+    types: str = ""
+    encodings: str = ""
 
 
 class Response(NamedTuple):
     body: bytes
     content_type: str = "text/plain; charset=utf-8"
     status: int = 200
-    headers: tuple[str, ...] = ()
+    headers: tuple[str, ...] = ()  # each is `Name: value`
 
 
-Handler = Callable[[str, Mapping[str, str]], Response]
+Handler = Callable[[str, Mapping[str, str], Accepts], Response]
 
 
 def refusal(status: int) -> Response:
-    headers = ("Allow: GET, HEAD",) if status == 405 else ()
+    headers = (f"Allow: {', '.join(METHODS)}",) if status == 405 else ()
     return Response(f"{HTTPStatus(status).phrase}\n".encode(), status=status, headers=headers)
 
 
-@dataclass
-class _Client:
-    socket: socket.socket
-    deadline: float
-    received: bytes = b""
-    unsent: memoryview | None = None
-    keep_open: bool = True
-
-
 class HttpServer:
+    """Listens from the moment it is made, and answers once it is started."""
+
     def __init__(self, address: tuple[str, int]) -> None:
-        family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         try:
-            self._listener = socket.create_server(address, family=family, backlog=1024)
+            self._listener = _listen(*address)
         except OSError as error:
             why = str(error.strerror).partition(" (")[0]
             raise UserError(
                 f"cannot listen on {format_address(address)}: {why}. "
                 "If hwmon is running already, use it; otherwise choose another with --listen."
             ) from None
-        self._listener.setblocking(False)
         self.address: tuple[str, int] = self._listener.getsockname()[:2]
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._listener, selectors.EVENT_READ)
-        self._clients: dict[socket.socket, _Client] = {}
 
     def start(self, handler: Handler) -> None:
         self._handler = handler
-        threading.Thread(target=self._serve, name="http", daemon=True).start()
+        logging.getLogger("waitress").setLevel(logging.ERROR)  # a client must not fill the log
+        server = _Server(self._application, self._listener)
+        threading.Thread(target=server.run, name="http", daemon=True).start()
 
-    def _serve(self) -> None:
-        while True:
-            soonest = min((client.deadline for client in self._clients.values()), default=None)
-            for key, _ in self._selector.select(soonest and soonest - time.monotonic()):
-                if key.data is None:
-                    self._accept()
-                elif key.data.socket in self._clients:
-                    self._attend(key.data)
-            now = time.monotonic()
-            for client in [c for c in self._clients.values() if c.deadline <= now]:
-                self._close(client)
+    def _application(self, request: dict[str, Any], begin: Callable[..., Any]) -> Iterable[bytes]:
+        method = request["REQUEST_METHOD"]
+        response = self._respond(request) if method in METHODS else refusal(405)
+        headers = [
+            ("Content-Type", response.content_type),
+            ("Content-Length", str(len(response.body))),
+            ("Cache-Control", "no-store"),
+            ("X-Content-Type-Options", "nosniff"),
+            *(tuple(header.split(": ", 1)) for header in response.headers),
+        ]
+        begin(f"{response.status} {HTTPStatus(response.status).phrase}", headers)
+        return [] if method == "HEAD" else [response.body]
 
-    def _accept(self) -> None:
+    def _respond(self, request: dict[str, Any]) -> Response:
+        query = dict(parse_qsl(request["QUERY_STRING"]))
+        accepts = Accepts(request.get("HTTP_ACCEPT", ""), request.get("HTTP_ACCEPT_ENCODING", ""))
         try:
-            connection, _ = self._listener.accept()
-        except BlockingIOError:
-            return
-        except OSError:  # out of descriptors: do not spin
-            time.sleep(0.1)
-            return
-        if len(self._clients) >= MAX_CONNECTIONS:  # a newcomer displaces the nearest to timing out
-            self._close(min(self._clients.values(), key=lambda client: client.deadline))
-        connection.setblocking(False)
-        client = self._clients[connection] = _Client(connection, time.monotonic() + REQUEST_SECONDS)
-        self._selector.register(connection, selectors.EVENT_READ, client)
-        self._attend(client)
-
-    def _attend(self, client: _Client) -> None:
-        try:
-            if client.unsent is None and not self._receive(client):
-                return
-            # One reply for each turn, so that a client that pipelines cannot starve the rest.
-            if client.unsent is None and (reply := self._next_reply(client)):
-                client.unsent, client.deadline = (
-                    memoryview(reply),
-                    time.monotonic() + REQUEST_SECONDS,
-                )
-            if client.unsent is not None:
-                self._send(client, client.unsent)
-        except OSError:
-            self._close(client)
-        if client.socket in self._clients:
-            more = client.unsent is not None or _head_end(client.received)
-            self._selector.modify(
-                client.socket, selectors.EVENT_WRITE if more else selectors.EVENT_READ, client
-            )
-
-    def _receive(self, client: _Client) -> bool:
-        if _head_end(client.received):
-            return True
-        try:
-            data = client.socket.recv(MAX_REQUEST_BYTES)
-        except BlockingIOError:
-            return False
-        if not data:
-            self._close(client)
-        elif client.keep_open:  # otherwise it has had its last reply, and this is discarded
-            client.received += data
-            client.deadline = min(client.deadline, time.monotonic() + REQUEST_SECONDS)
-        return bool(data)
-
-    def _send(self, client: _Client, unsent: memoryview) -> None:
-        with contextlib.suppress(BlockingIOError):
-            client.unsent = unsent[client.socket.send(unsent) :] or None
-        if client.unsent is None:
-            client.deadline = time.monotonic() + (IDLE_SECONDS if client.keep_open else 1)
-            if not client.keep_open:  # closing with input unread would reset, and lose the reply
-                client.received = b""
-                client.socket.shutdown(socket.SHUT_WR)
-
-    def _next_reply(self, client: _Client) -> bytes | None:
-        end = _head_end(client.received)
-        if not end and len(client.received) < MAX_REQUEST_BYTES:
-            return None
-        head, client.received = client.received[:end].decode("latin-1"), client.received[end:]
-        match = _REQUEST_LINE.match(head)
-        if not match or match[1] not in ("GET", "HEAD"):
-            response = refusal(405 if match else 400 if end else 431)
-            client.keep_open = False
-        else:
-            response = self._respond(match[2])
-            ends = re.search(
-                r"\n(connection:\s*close|content-length|transfer-encoding)", head.lower()
-            )
-            client.keep_open = match[3] == "1" and not ends
-        lines = (
-            f"HTTP/1.1 {response.status} {HTTPStatus(response.status).phrase}",
-            f"Content-Type: {response.content_type}",
-            f"Content-Length: {len(response.body)}",
-            "Cache-Control: no-store",
-            "X-Content-Type-Options: nosniff",
-            *response.headers,
-            *(() if client.keep_open else ("Connection: close",)),
-        )
-        body = b"" if match and match[1] == "HEAD" else response.body
-        return "\r\n".join(lines).encode() + b"\r\n\r\n" + body
-
-    def _respond(self, target: str) -> Response:
-        path, _, query = target.partition("?")
-        try:
-            return self._handler(path, dict(parse_qsl(query)))
+            return self._handler(request["PATH_INFO"], query, accepts)
         except Exception:
             log.exception("answering a request failed")
             return refusal(500)
 
-    def _close(self, client: _Client) -> None:
-        if self._clients.pop(client.socket, None):
-            self._selector.unregister(client.socket)
-            client.socket.close()
+
+def _listen(host: str, port: int) -> socket.socket:
+    both = host == EVERY_INTERFACE and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family, dualstack_ipv6=both)
 
 
-def _head_end(received: bytes) -> int:
-    """Where the request's head ends; 0 if it has not, within the limit."""
-    match = re.search(rb"\n\r?\n", received[:MAX_REQUEST_BYTES])
-    return match.end() if match else 0
+class _BodilessRequest(HTTPRequestParser):
+    """Is answered as soon as its head has come. No route takes a body, so none is stored."""
+
+    def parse_header(self, header_plus: bytes) -> None:
+        super().parse_header(header_plus)
+        if self.body_rcv is not None:
+            self.body_rcv, self.content_length, self.expect_continue = None, 0, False
+            # Or the body would be taken for the next request.
+            self.headers = {**self.headers, "CONNECTION": "close"}
+
+
+class _Connection(HTTPChannel):
+    parser_class = _BodilessRequest
+    _request_began: float | None = None
+    _has_asked = False
+
+    def received(self, data: bytes) -> bool:
+        if self.request is None:
+            self._request_began = self.last_activity
+        # A request typed into nc has bare line feeds, in which waitress would see no end.
+        return super().received(data.replace(b"\r", b"").replace(b"\n", b"\r\n"))
+
+    def service(self) -> None:
+        self._has_asked = True
+        if self.total_outbufs_len > MAX_UNSENT_BYTES:
+            self.cancel()
+        super().service()
+
+    def deadline(self) -> float:
+        if self.request is not None and self._request_began:  # dripping bytes buys no time
+            return self._request_began + REQUEST_SECONDS
+        is_between_requests = self._has_asked and not self.total_outbufs_len
+        return self.last_activity + (IDLE_SECONDS if is_between_requests else REQUEST_SECONDS)
+
+
+class _Server(TcpWSGIServer):
+    """At its limit waitress would stop accepting. Here a newcomer takes the place of an idler."""
+
+    channel_class = _Connection
+
+    def __init__(self, application: Any, listener: socket.socket) -> None:
+        self._monitoring = ThreadedTaskDispatcher()
+        self._monitoring.set_thread_count(1)
+        super().__init__(
+            application,
+            _sock=listener,
+            sockinfo=(listener.family, listener.type, listener.proto, listener.getsockname()),
+            bind_socket=False,
+            threads=1,
+            ident="hwmon",
+            connection_limit=_UNLIMITED,
+            max_request_header_size=MAX_REQUEST_BYTES,
+            # Otherwise a large reply goes to a temporary file, and a slow reader holds a thread.
+            outbuf_overflow=_UNLIMITED,
+            outbuf_high_watermark=_UNLIMITED,
+            asyncore_use_poll=True,  # a large machine's counters use more descriptors than select
+            asyncore_loop_timeout=SWEEP_SECONDS,
+            cleanup_interval=1,
+            clear_untrusted_proxy_headers=False,  # none is read
+            log_socket_errors=False,
+        )
+
+    def _connections(self) -> list[_Connection]:
+        return list(cast("dict[int, _Connection]", self.active_channels).values())
+
+    def handle_accept(self) -> None:
+        connections = self._connections()
+        if len(connections) >= MAX_CONNECTIONS:
+            min(connections, key=lambda c: (bool(c.requests), c.deadline())).handle_close()
+        super().handle_accept()
+
+    def maintenance(self, now: float) -> None:
+        for connection in self._connections():
+            if connection.socket and not connection.requests and connection.deadline() <= now:
+                connection.will_close = True
+                # That takes effect when the socket can be written, which a full one never can.
+                with contextlib.suppress(OSError):
+                    connection.socket.shutdown(socket.SHUT_RDWR)
+
+    def add_task(self, task: Any) -> None:
+        path = getattr(task.requests[0], "path", "")  # a malformed request has none
+        (self._monitoring if path in MONITORING_PATHS else self.task_dispatcher).add_task(task)

@@ -1,12 +1,13 @@
 """One round of the daemon, from sampling to everything that is told of the result."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Settings
+from hwmon.daemon.errands import Errands
 from hwmon.daemon.routes import Routes
 from hwmon.engine.monitor import Monitor, Round
 from hwmon.history import directory as state
@@ -22,9 +23,13 @@ log = logging.getLogger(__name__)
 class Pipeline:
     """Made after privileges are dropped: it starts threads and creates files."""
 
-    def __init__(self, monitor: Monitor, state_dir: str | None) -> None:
+    def __init__(
+        self, monitor: Monitor, state_dir: str | None, wake_loop: Callable[[], None] | None = None
+    ) -> None:
+        """`wake_loop` must soon lead to a call of `beat`."""
         self.monitor = monitor
-        self.routes = Routes(monitor)
+        self._errands = Errands(wake_loop)
+        self.routes = Routes(monitor, self._errands)
         self._state_dir = state_dir
         settings = monitor.engine.settings
         self._notifier = Notifier(settings.notifications)
@@ -48,9 +53,8 @@ class Pipeline:
         readings = monitor.sampler.round(min(interval / 2, MAX_WAIT_SECONDS))
         parts = {"history": self.store, "fan_file": self._fan, "notifications": self._notifier}
         monitor.other_health = {name: part.health for name, part in parts.items() if part}
-        with self.routes.lock:
-            result = monitor.judge(readings, extra)
-            self.routes.publish(result)
+        result = monitor.judge(readings, extra)
+        self.routes.publish(result)
         self._tell(result)
         if self.store:
             self.store.add([reading[:3] for reading in result.readings], result.ended)
@@ -74,15 +78,15 @@ class Pipeline:
             self._notifier.send("opened", finding)
 
     def beat(self) -> None:
-        """Between rounds, for those that take silence for a hang."""
+        """Between rounds: for requests that wait, and for those that take silence for a hang."""
+        self._errands.run()
         if self._fan:
             self._fan.beat()
 
     def _forget(self) -> None:
         for topic in state.take_requests_to_forget(self._state_dir) if self._state_dir else ():
             log.info("forgetting what was learned of %s", topic)
-            with self.routes.lock:
-                self.monitor.engine.learned.pop(topic, None)
+            self.monitor.engine.learned.pop(topic, None)
 
     def save(self) -> None:
         if self.store:

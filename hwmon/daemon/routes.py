@@ -1,73 +1,122 @@
 """What the daemon serves. All of it comes from the last round: no request touches hardware."""
 
 import json
-import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from hwmon.collectors.health import Health
-from hwmon.daemon.http import Response, refusal
+from hwmon.daemon.errands import Errands, LoopIsBusy
+from hwmon.daemon.http import Accepts, Response, refusal
 from hwmon.engine.monitor import Monitor, Round
+from hwmon.model.chart import Point
 from hwmon.model.findings import Finding
 from hwmon.model.snapshot import Snapshot
-from hwmon.outputs.exposition import CONTENT_TYPE, Exposition
+from hwmon.outputs.exposition import Exposition
 from hwmon.outputs.timeline import Timeline
 
 MAX_INCIDENTS = 200
-LATE_SECONDS = 30.0
+MAX_CACHED_REPLIES = 16  # a round; well above the routes and formats in real use
+LATE_SECONDS = 30.0  # the service's watchdog allows as long
 _LATE = Health("stale", "hwmon's sampling loop has stalled", "Restart hwmon.")
+_ANYTHING = Accepts()
+
+
+class Published(NamedTuple):
+    """What a round leaves for requests to read. The next round replaces it whole."""
+
+    snapshot: Snapshot
+    points: tuple[Point, ...]
+    incidents: tuple[Finding, ...]  # ended, then open
+    stale_at: float  # by the host's clock
+    replies: dict[object, Response]  # made from the above, as they are asked for
 
 
 class Routes:
-    def __init__(self, monitor: Monitor) -> None:
-        self.lock = threading.Lock()  # held while the monitor's history is changing
+    """`publish` and the public attributes belong to the sampling loop; `answer` to requests."""
+
+    def __init__(self, monitor: Monitor, errands: Errands) -> None:
         self.timeline = Timeline()
         self.incidents: deque[Finding] = deque(maxlen=MAX_INCIDENTS)
-        self.snapshot = Snapshot(0, "unknown", (), {}, (), _LATE)
-        self._monitor = monitor
+        self._monitor, self._errands = monitor, errands
         self._exposition = Exposition()
-        self._published = float("-inf")
-        self._cache: dict[tuple[str, str], Response] = {}
+        self._published = Published(_stalled(0), (), (), float("-inf"), {})
+        self._explained: tuple[Published, dict[str, Any]] | None = None
+        self._routes: dict[str, Callable[[Published, Mapping[str, str], Accepts], Response]] = {
+            "/": self._page,
+            "/metrics": self._metrics,
+            "/healthz": lambda *_: Response(b"ok\n"),
+            "/api/v1/status": lambda last, *_: _json(last.snapshot.document()),
+            "/api/v1/explain": lambda last, *_: _json(self._explanation(last)),
+            "/api/v1/timeline": self._timeline,
+        }
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self._published.snapshot
 
     def publish(self, result: Round) -> None:
-        """Called with the lock held."""
-        self.snapshot, self._published = result.snapshot, self._monitor.host.clock.now()
+        monitor = self._monitor
         self.timeline.add(result.snapshot.time, result.snapshot.samples)
         self.incidents.extend(result.ended)
-        self._cache = {}
+        self._published = Published(
+            result.snapshot,
+            tuple(self.timeline.points),
+            (*self.incidents, *monitor.ongoing()),
+            monitor.host.clock.now() + LATE_SECONDS + 2 * monitor.engine.settings.interval,
+            {},
+        )
 
-    def answer(self, path: str, query: Mapping[str, str]) -> Response:
-        age = self._monitor.host.clock.now() - self._published
-        late = age > LATE_SECONDS + 2 * self._monitor.engine.settings.interval
-        if path == "/healthz":
-            return Response(f"{_LATE.reason}\n".encode(), status=503) if late else Response(b"ok\n")
-        if late:
-            snapshot = Snapshot(self.snapshot.time, "unknown", (), {}, (), _LATE)
-            return _json(snapshot.document()) if path == "/api/v1/status" else refusal(503)
-        cache, key = self._cache, (path, query.get("range", "") if path == "/" else "")
-        response = cache.get(key) or self._render(*key)
-        if response.status == 200 and len(cache) < 16:
-            cache[key] = response
+    def answer(self, path: str, query: Mapping[str, str], accepts: Accepts = _ANYTHING) -> Response:
+        last = self._published
+        if self._monitor.host.clock.now() > last.stale_at:
+            return _answer_when_stalled(path, last.snapshot.time)
+        if path not in self._routes:
+            return refusal(404)
+        # Only the page reads the query, and only /metrics has several formats.
+        key = (path, tuple(query.items()) if path == "/" else accepts if path == "/metrics" else ())
+        try:
+            response = last.replies.get(key) or self._routes[path](last, query, accepts)
+        except LoopIsBusy:
+            return refusal(503)
+        if len(last.replies) < MAX_CACHED_REPLIES:
+            last.replies[key] = response
         return response
 
-    def _render(self, path: str, period: str) -> Response:
-        if path == "/metrics":
-            return Response(self._exposition.render(self.snapshot.samples), CONTENT_TYPE)
-        if path == "/api/v1/status":
-            return _json(self.snapshot.document())
-        with self.lock:
-            snapshot, points = self.snapshot, list(self.timeline.points)
-            incidents = [*self.incidents, *self._monitor.ongoing()]
-            if path == "/api/v1/explain":
-                return _json(self._monitor.explain(snapshot))
-        if path == "/api/v1/timeline":
-            return _json(snapshot.heading() | {"points": [point.document() for point in points]})
-        if path == "/":
-            from hwmon.outputs.web import page
+    def _explanation(self, last: Published) -> dict[str, Any]:
+        """Too dear to work out every round, so the loop does it when asked, once a round."""
+        if self._explained is None or self._explained[0] is not last:
+            self._explained = self._errands.ask(
+                lambda: (self._published, self._monitor.explain(self.snapshot))
+            )
+        return self._explained[1]
 
-            html = page.live(snapshot, points, incidents, period)
-            return Response(html.encode(), "text/html; charset=utf-8", headers=page.HEADERS)
-        return refusal(404)
+    def _metrics(self, last: Published, _query: Mapping[str, str], accepts: Accepts) -> Response:
+        scrape = self._exposition.scrape(last.snapshot.samples, accepts.types, accepts.encodings)
+        encoding = ("Content-Encoding: gzip",) if scrape.is_gzipped else ()
+        headers = ("Vary: Accept, Accept-Encoding", *encoding)
+        return Response(scrape.body, scrape.content_type, headers=headers)
+
+    def _timeline(self, last: Published, *_: object) -> Response:
+        points = [point.document() for point in last.points]
+        return _json(last.snapshot.heading() | {"points": points})
+
+    def _page(self, last: Published, query: Mapping[str, str], _accepts: Accepts) -> Response:
+        from hwmon.outputs.web import page
+
+        period = query.get("range", "")
+        html = page.live(last.snapshot, list(last.points), list(last.incidents), period)
+        return Response(html.encode(), "text/html; charset=utf-8", headers=page.HEADERS)
+
+
+def _stalled(time: float) -> Snapshot:
+    return Snapshot(time, "unknown", (), {}, (), _LATE)
+
+
+def _answer_when_stalled(path: str, time: float) -> Response:
+    if path == "/healthz":
+        return Response(f"{_LATE.reason}\n".encode(), status=503)
+    return _json(_stalled(time).document()) if path == "/api/v1/status" else refusal(503)
 
 
 def _json(document: object) -> Response:

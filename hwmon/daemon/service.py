@@ -36,10 +36,21 @@ FIXED_AT_START = ("listen", "user", "state_dir", "fan_file")
 log = logging.getLogger(__name__)
 
 
+def _checked(settings: Settings) -> Settings:
+    """Refuses settings that cannot work together, at the start and on a reload alike."""
+    if settings.servers and settings.is_off("server"):
+        raise ConfigError("a server is named, but the `server` source is switched off")
+    return settings
+
+
+def _supervised(settings: Settings) -> list[object]:
+    return [target for target in settings.servers if target.unit or target.command]
+
+
 class Service:
     def __init__(self, host: Host, load_settings: Callable[[], Settings]) -> None:
         self._host, self._load_settings = host, load_settings
-        self._settings = self._at_start = load_settings()
+        self._settings = self._at_start = _checked(load_settings())
         self._signals = Signals()
         self._manager = ServiceManager()
         self._monitor = Monitor(host, self._settings)
@@ -58,7 +69,7 @@ class Service:
             self._outlets[0].setFormatter(logging.Formatter("hwmon: %(message)s"))
             logging.getLogger().handlers = [self._outlets[0]]
             server = HttpServer(self._settings.listen)
-            self._pipeline = Pipeline(self._monitor, state_dir)
+            self._pipeline = Pipeline(self._monitor, state_dir, self._signals.wake)
         except BaseException:
             self._monitor.sampler.close()
             raise
@@ -80,8 +91,6 @@ class Service:
 
     def _start_privileged(self) -> str | None:
         settings = self._settings
-        if settings.servers and settings.is_off("server"):
-            raise ConfigError("a server is named, but the `server` source is switched off")
         if settings.interval > LONGEST_GOOD_INTERVAL:
             log.warning(
                 "with more than %g s between samples, warnings come late", LONGEST_GOOD_INTERVAL
@@ -182,16 +191,21 @@ class Service:
         return None
 
     def _reload(self) -> None:
+        """Nothing in a file may end the daemon: its child would end with it."""
+        old = self._settings
         try:
-            new = self._load_settings()
+            new = _checked(self._load_settings())
+            fixed = [name for name in FIXED_AT_START if getattr(new, name) != getattr(old, name)]
+            if _supervised(new) != _supervised(old):
+                fixed.append("servers")
+            # What has to stay as it was can clash with what is new.
+            self._settings = _checked(replace(new, **{name: getattr(old, name) for name in fixed}))
         except UserError as error:
             log.error("keeping the old configuration: %s", error)
             return
-        old = self._settings
-        fixed = [name for name in FIXED_AT_START if getattr(new, name) != getattr(old, name)]
-        supervised = [[t for t in s.servers if t.unit or t.command] for s in (old, new)]
-        fixed += ["servers"] if supervised[0] != supervised[1] else []
-        self._settings = replace(new, **{name: getattr(old, name) for name in fixed})
+        except Exception:
+            log.exception("keeping the old configuration: reading the new one failed")
+            return
         self._pipeline.configure(self._settings)
         fixed += self._sources_needing_a_restart(new)
         log.info(

@@ -9,8 +9,8 @@ import signal
 class Signals:
     def __init__(self) -> None:
         self.stop = self.reload = False
-        self._readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+        self._readable, self._writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(self._writable, warn_on_full_buffer=False)
         self._poll = select.poll()
         self._poll.register(self._readable, select.POLLIN)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -21,6 +21,11 @@ class Signals:
             self.reload = True
         else:
             self.stop = True
+
+    def wake(self) -> None:
+        """Ends the present sleep, or the next. Any thread may call it."""
+        with contextlib.suppress(BlockingIOError):  # a full pipe wakes it too
+            os.write(self._writable, b"\0")
 
     def sleep(self, seconds: float) -> None:
         if self._poll.poll(max(seconds, 0) * 1000):

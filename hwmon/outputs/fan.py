@@ -10,15 +10,17 @@ from hwmon.collectors.host.command import tool_environment
 from hwmon.collectors.memory import dimm
 from hwmon.model.snapshot import Snapshot
 
-HOT_MILLIDEGREES = 127_000
-SILENCE_SECONDS = 15
+HOT_MILLIDEGREES = 127_000  # above any fan curve, and as long as any reading's text
+SILENCE_SECONDS = 15  # three of the daemon's longest sleeps
 _SOURCES = ("dimm", "dimm_sensors", "bmc")
 
 # A process of its own, to write the hot value when hwmon cannot: killed, or silent for too long.
 # Only bash's `read` can time out; it then returns more than 128.
 _GUARD = f"""
 trap '' HUP INT TERM
-hot() {{ echo {HOT_MILLIDEGREES} >"$1.hot" && mv -f "$1.hot" "$1"; }}
+hot() {{
+    echo {HOT_MILLIDEGREES} >"$1.hot" && mv -f "$1.hot" "$1" || echo {HOT_MILLIDEGREES} 1<>"$1"
+}}
 while :; do
     read -r ${{BASH:+-t {SILENCE_SECONDS}}} _ && continue
     status=$?
@@ -70,9 +72,19 @@ class FanFile:
         except OSError as error:
             reason = f"cannot write {self._path}: {error.strerror}"
             self.health = Health("failed", reason, "Set fan_file to a place that hwmon may write.")
-            # Better no sensor, which makes fan controllers run flat out, than an old cool one.
-            with contextlib.suppress(OSError):
-                os.unlink(self._path)
+            self._overwrite_with_hot()
+
+    def _overwrite_with_hot(self) -> None:
+        """In place, which needs no free space and no right to the directory.
+
+        The file is never removed or emptied: fan2go would take that for 0 °C, and slow the fan.
+        """
+        with contextlib.suppress(OSError):
+            descriptor = os.open(
+                self._path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644
+            )
+            with open(descriptor, "w") as file:
+                file.write(f"{HOT_MILLIDEGREES}\n")
 
     def close(self) -> None:
         assert self._guard.stdin

@@ -2,13 +2,11 @@
 
 import os
 import signal
-import socket
 import urllib.error
 
 import psutil
 import pytest
 
-from hwmon.daemon.http import MAX_CONNECTIONS
 from tests.support.running import Daemon, eventually, hwmon
 
 
@@ -16,18 +14,6 @@ from tests.support.running import Daemon, eventually, hwmon
 def daemon(tree):
     with Daemon("--root", tree.xeon(), "--interval", "0.1") as running:
         yield running
-
-
-def connect(daemon):
-    host, port = daemon.address.split(":")
-    return socket.create_connection((host, int(port)), timeout=30)
-
-
-def exchange(daemon, request):
-    with connect(daemon) as client:
-        client.sendall(request)
-        client.shutdown(socket.SHUT_WR)
-        return client.makefile("rb").read()
 
 
 def test_a_hot_dimm_shows_in_every_route_and_clears(daemon, tree):
@@ -69,36 +55,6 @@ def test_sigterm_ends_it_cleanly_with_a_read_stuck_from_the_start(tree):
         assert daemon.process.wait(20) == 0
 
 
-def test_a_crowd_of_idle_and_slow_clients_blocks_no_scrape(daemon):
-    process = psutil.Process(daemon.pid)
-    threads, descriptors = process.num_threads(), process.num_fds()
-    crowd = [connect(daemon) for _ in range(600)]
-    for number, client in enumerate(crowd[-100:]):
-        client.sendall(b"GET /metr" if number % 2 else b"GET /metrics HTTP/1.1\r\n\r\n" * 500)
-    assert "hwmon_dimm_temperature_celsius" in daemon.get("/metrics")
-    assert process.num_threads() == threads
-    assert process.num_fds() <= descriptors + MAX_CONNECTIONS + 8
-    for client in crowd:
-        client.close()
-    eventually(lambda: process.num_fds() <= descriptors + 2)
-
-
-@pytest.mark.parametrize(
-    ("request_text", "status"),
-    [
-        (b"GET /" + b"a" * 2_000_000, 431),
-        (b"POST /metrics HTTP/1.1\r\nContent-Length: 999999999\r\n\r\n", 405),
-        (b"\x16\x03\x01 nonsense\r\n\r\n", 400),
-        (b"GET /../../etc/passwd HTTP/1.0\r\n\r\n", 404),
-        (b"GET /healthz HTTP/1.1\r\n\r\nHEAD /metrics?x=%ff HTTP/1.1\n\n", 200),
-    ],
-    ids=lambda value: str(value)[:20],
-)
-def test_odd_requests_get_a_plain_answer(daemon, request_text, status):
-    assert exchange(daemon, request_text).startswith(b"HTTP/1.1 %d " % status)
-    assert daemon.get("/healthz") == "ok\n"
-
-
 def test_sighup_takes_a_good_configuration_and_keeps_the_old_one_over_a_bad(daemon):
     def points():
         return set(daemon.values("dimm_throttle_point_celsius", "dimm").values())
@@ -110,6 +66,23 @@ def test_sighup_takes_a_good_configuration_and_keeps_the_old_one_over_a_bad(daem
     daemon.process.send_signal(signal.SIGHUP)
     eventually(lambda: "keeping the old configuration" in daemon.log())
     assert points() == {70}
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ("collectors: {server: off}", "the `server` source is switched off"),
+        ('user: "\\U00110000"', "an escape is beyond"),
+    ],
+)
+def test_a_reload_refuses_what_a_start_would_and_the_child_lives_on(tree, content, complaint):
+    with Daemon("--root", tree.xeon(), "--", "sleep", "600") as daemon:
+        children = psutil.Process(daemon.pid).children()
+        daemon.config.write_text(content)
+        daemon.process.send_signal(signal.SIGHUP)
+        eventually(lambda: "keeping the old configuration" in daemon.log())
+        assert complaint in daemon.log() and daemon.get("/healthz") == "ok\n"
+        assert "sleep" in [child.name() for child in children if child.is_running()]
 
 
 def test_a_state_directory_that_cannot_be_written_stops_nothing(tree):

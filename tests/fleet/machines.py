@@ -111,7 +111,7 @@ def scrapes(kind, end, seconds=None):
     machine, found = Machine(kind, end - seconds), {}
     for snapshot in machine.run(seconds):
         if (end - snapshot.time) % 12 == 0:
-            for line in Exposition().render(snapshot.samples).decode().splitlines():
+            for line in Exposition().scrape(snapshot.samples).body.decode().splitlines():
                 if not line.startswith("#"):
                     head, value = line.rsplit(" ", 1)
                     found.setdefault(head, []).append((snapshot.time, value))

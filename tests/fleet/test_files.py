@@ -100,7 +100,7 @@ def test_grafana_is_told_the_scrape_interval():
 
 
 def test_promtool_accepts_every_metric_in_the_catalog():
-    text = Exposition().render([m.sample(1, *m.labels) for m in CATALOG.values()]).decode()
+    text = Exposition().scrape([m.sample(1, *m.labels) for m in CATALOG.values()]).body.decode()
     assert text.count("# TYPE") == len(CATALOG)
     result = promtool("check", "metrics", input=text)
     assert (result.returncode, result.stdout + result.stderr) == (0, "")

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import subprocess
@@ -35,6 +36,25 @@ def test_the_file_is_hot_while_any_dimm_cannot_be_read(daemon, tree, tmp_path):
     assert reads(tmp_path / "hottest", HOT_MILLIDEGREES)
     tree.heat(1, 1, 61)
     assert reads(tmp_path / "hottest", 61000)
+
+
+def test_a_write_error_leaves_the_file_hot_and_never_missing(daemon, tmp_path):
+    def obstruct():  # the file that each new value is first written to
+        with contextlib.suppress(FileExistsError):
+            (tmp_path / "hottest.new").mkdir()
+            return True
+
+    eventually(obstruct)
+    eventually(lambda: daemon.state_of("fan_file") == "failed")
+    assert (tmp_path / "hottest").read_text() == f"{HOT_MILLIDEGREES}\n"
+    (tmp_path / "hottest.new").rmdir()
+    assert reads(tmp_path / "hottest", 45000)
+
+
+def test_the_file_goes_hot_after_a_kill_even_if_it_cannot_be_replaced(daemon, tmp_path):
+    (tmp_path / "hottest.hot").mkdir()
+    daemon.process.kill()
+    assert reads(tmp_path / "hottest", HOT_MILLIDEGREES)
 
 
 def test_the_real_fancontrol_follows_it(daemon, tree, tmp_path):

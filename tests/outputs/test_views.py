@@ -28,7 +28,7 @@ class Marked(Collector):
 def served(story, after_first_request=None):
     requests = []
 
-    def answer(path, query):
+    def answer(path, query, _accepts):
         if requests and after_first_request:
             after_first_request()
         requests.append(path)
