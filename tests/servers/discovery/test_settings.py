@@ -73,7 +73,7 @@ def test_python_s_module_is_not_the_model():
     [
         "--api-key {}",
         "--api_key={}",
-        "--api-key first {}x9_",
+        "--api-key first k{}",
         "-hft {}",
         "--hf-token={}",
         "--password {}",
