@@ -4,7 +4,7 @@ from hwmon.collectors.base import Collector
 from hwmon.collectors.board import inventory, topology
 from hwmon.collectors.cpu import clocks as cpu
 from hwmon.collectors.cpu import pressure, rapl
-from hwmon.collectors.gpu import nvidia as gpu
+from hwmon.collectors.gpu import collector as gpu
 from hwmon.collectors.memory import amd_bandwidth, bmc, dimm, dimm_sensors, edac, latency, uncore
 from hwmon.collectors.memory.bandwidth.collector import BandwidthCollector
 from hwmon.collectors.process import cgroup, delays, ipc, numa

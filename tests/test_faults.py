@@ -9,7 +9,7 @@ import pytest
 
 from hwmon.collectors.base import Collector
 from hwmon.collectors.board import topology
-from hwmon.collectors.gpu import nvidia as gpu
+from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.health import Failed, Unsupported
 from hwmon.collectors.memory import dimm, uncore
 from hwmon.collectors.registry import COLLECTORS

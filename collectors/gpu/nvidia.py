@@ -1,178 +1,260 @@
 """NVIDIA GPUs, through NVML. Names, units and codes: NVIDIA's nvml.h. Every field is optional."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection
+from statistics import fmean
+from typing import Any, NamedTuple
 
-from hwmon.collectors.base import Collector
-from hwmon.collectors.gpu.metrics import CLOCK as CLOCK
-from hwmon.collectors.gpu.metrics import DEFAULT_POWER_LIMIT as DEFAULT_POWER_LIMIT
-from hwmon.collectors.gpu.metrics import INFO as INFO
-from hwmon.collectors.gpu.metrics import LINK_GENERATION as LINK_GENERATION
-from hwmon.collectors.gpu.metrics import LINK_WIDTH as LINK_WIDTH
-from hwmon.collectors.gpu.metrics import MAX_LINK_GENERATION as MAX_LINK_GENERATION
-from hwmon.collectors.gpu.metrics import MAX_LINK_WIDTH as MAX_LINK_WIDTH
-from hwmon.collectors.gpu.metrics import MEMORY_CLOCK as MEMORY_CLOCK
-from hwmon.collectors.gpu.metrics import MEMORY_SIZE as MEMORY_SIZE
-from hwmon.collectors.gpu.metrics import MEMORY_TEMPERATURE as MEMORY_TEMPERATURE
-from hwmon.collectors.gpu.metrics import MEMORY_USED as MEMORY_USED
-from hwmon.collectors.gpu.metrics import POWER as POWER
-from hwmon.collectors.gpu.metrics import POWER_LIMIT as POWER_LIMIT
-from hwmon.collectors.gpu.metrics import REPLAYS as REPLAYS
-from hwmon.collectors.gpu.metrics import SERVER_MEMORY as SERVER_MEMORY
-from hwmon.collectors.gpu.metrics import SLOWDOWN as SLOWDOWN
-from hwmon.collectors.gpu.metrics import SLOWDOWN_TEMPERATURE as SLOWDOWN_TEMPERATURE
-from hwmon.collectors.gpu.metrics import TEMPERATURE as TEMPERATURE
-from hwmon.collectors.gpu.metrics import UP as UP
-from hwmon.collectors.gpu.metrics import UTILIZATION as UTILIZATION
-from hwmon.collectors.health import Denied, Failed, Unsupported
-from hwmon.collectors.sample import Metric, Sample, printable
+from hwmon.collectors.gpu import metrics, pcie
+from hwmon.collectors.gpu.card import Card, State, Vendor
+from hwmon.collectors.gpu.metrics import Reason
+from hwmon.collectors.health import Denied, Failed, Unavailable, Unsupported
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.host.pci import DEVICES
+from hwmon.collectors.sample import Metric, printable
 
-NO_PERMISSION, DRIVER_NOT_LOADED, LIBRARY_NOT_FOUND, GPU_IS_LOST = 4, 9, 12, 15
-VERSION_MISMATCH, UNKNOWN_ERROR = 18, 999
-TEMPERATURE_GPU, THRESHOLD_SLOWDOWN, CLOCK_SM, CLOCK_MEM = 0, 1, 1, 2
+NO_PERMISSION, NOT_FOUND, DRIVER_NOT_LOADED, LIBRARY_NOT_FOUND = 4, 6, 9, 12
+GPU_IS_LOST, RESET_REQUIRED, VERSION_MISMATCH, UNKNOWN_ERROR = 15, 16, 18, 999
+TEMPERATURE_GPU, THRESHOLD_SLOWDOWN, THRESHOLD_GPU_MAX, CLOCK_SM, CLOCK_MEM = 0, 1, 3, 1, 2
 FIELD_MEMORY_TEMPERATURE = 82
+EVENT_XID = 0x8
 REASONS = {
-    "idle": 0x01,
-    "power_cap": 0x04,
-    "hardware": 0x08,
-    "software_thermal": 0x20,
-    "hardware_thermal": 0x40,
-    "power_brake": 0x80,
+    Reason.IDLE: 0x01,
+    Reason.CLOCK_SETTING: 0x02,
+    Reason.POWER_CAP: 0x04,
+    Reason.HARDWARE: 0x08,
+    Reason.SOFTWARE_THERMAL: 0x20,
+    Reason.HARDWARE_THERMAL: 0x40,
+    Reason.POWER_BRAKE: 0x80,
 }
+MILLI, MEGA = 1e-3, 10**6
+TRANSFERS_PER_CLOCK = 2  # NVML states the memory clock so, for GDDR and HBM alike
+MAX_EVENTS_PER_READ = 256  # Xids come in bursts
+MODEL_SIZED_BYTES = 512 << 20  # more than an empty CUDA context
 
-# metric, factor to base units, function after "nvmlDeviceGet", arguments after the handle
-_NUMBERS: tuple[tuple[Metric, float, str, tuple[int, ...]], ...] = (
-    (SLOWDOWN_TEMPERATURE, 1, "TemperatureThreshold", (THRESHOLD_SLOWDOWN,)),
-    (POWER, 1e-3, "PowerUsage", ()),
-    (POWER_LIMIT, 1e-3, "EnforcedPowerLimit", ()),
-    (DEFAULT_POWER_LIMIT, 1e-3, "PowerManagementDefaultLimit", ()),
-    (CLOCK, 10**6, "ClockInfo", (CLOCK_SM,)),
-    (MEMORY_CLOCK, 10**6, "ClockInfo", (CLOCK_MEM,)),
-    (LINK_GENERATION, 1, "CurrPcieLinkGeneration", ()),
-    (MAX_LINK_GENERATION, 1, "MaxPcieLinkGeneration", ()),
-    (LINK_WIDTH, 1, "CurrPcieLinkWidth", ()),
-    (MAX_LINK_WIDTH, 1, "MaxPcieLinkWidth", ()),
-    (REPLAYS, 1, "PcieReplayCounter", ()),
+
+class Query(NamedTuple):
+    metric: Metric
+    function: str  # after "nvmlDeviceGet"
+    arguments: tuple[int, ...] = ()  # after the handle
+    to_base_unit: float = 1
+
+
+# Asked once: these do not change, and some take milliseconds.
+FIXED = (
+    Query(metrics.SLOWDOWN_TEMPERATURE, "TemperatureThreshold", (THRESHOLD_SLOWDOWN,)),
+    Query(metrics.OPERATING_TEMPERATURE, "TemperatureThreshold", (THRESHOLD_GPU_MAX,)),
+    Query(metrics.DEFAULT_POWER_LIMIT, "PowerManagementDefaultLimit", (), MILLI),
+    Query(metrics.MAX_CLOCK, "MaxClockInfo", (CLOCK_SM,), MEGA),
+    Query(metrics.MAX_MEMORY_CLOCK, "MaxClockInfo", (CLOCK_MEM,), MEGA),
+)
+CHANGING = (
+    Query(metrics.POWER, "PowerUsage", (), MILLI),
+    Query(metrics.POWER_LIMIT, "EnforcedPowerLimit", (), MILLI),
+    Query(metrics.CLOCK, "ClockInfo", (CLOCK_SM,), MEGA),
+    Query(metrics.MEMORY_CLOCK, "ClockInfo", (CLOCK_MEM,), MEGA),
+    Query(metrics.LINK_GENERATION, "CurrPcieLinkGeneration"),
+    Query(metrics.MAX_LINK_GENERATION, "MaxPcieLinkGeneration"),
+    Query(metrics.LINK_WIDTH, "CurrPcieLinkWidth"),
+    Query(metrics.MAX_LINK_WIDTH, "MaxPcieLinkWidth"),
+    Query(metrics.REPLAYS, "PcieReplayCounter"),
 )
 
 
-class _Lost(Exception):
-    pass
+class Nvidia(Vendor):
+    pci_id = 0x10DE
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._nvml: Any = None
+        self._devices: dict[int, _Device] = {}
+
+    def read(self, pids: Collection[int]) -> dict[int, Card]:
+        # Started at the first read, as NVML needs no privilege, starts a thread, and can hang.
+        nvml = self._nvml or self.host.nvml()
+        try:
+            if self._nvml is None:
+                nvml.nvmlInit()
+                self._nvml = nvml
+            count = nvml.nvmlDeviceGetCount()
+        except nvml.NVMLError as error:
+            self._nvml, self._devices = None, {}
+            raise _why_unusable(error.value) from None
+        if not count:
+            raise Unsupported("NVIDIA's driver has no card")
+        for index in range(len(self._devices), count):
+            self._devices[index] = _Device(self.host, nvml, index)
+        return {index: self._devices[index].read(pids) for index in range(count)}
+
+
+def _why_unusable(code: int) -> Unavailable:
+    if code in (LIBRARY_NOT_FOUND, DRIVER_NOT_LOADED):
+        return Unsupported("no NVIDIA driver is loaded")
+    if code == NO_PERMISSION:
+        remedy = "Add hwmon's user to the group that owns /dev/nvidiactl."
+        return Denied("NVML refused this user", remedy)
+    if code == VERSION_MISMATCH:
+        remedy = "The driver was upgraded while loaded: reboot."
+        return Failed("the NVIDIA driver and its library differ in version", remedy)
+    if code in (GPU_IS_LOST, RESET_REQUIRED):
+        return Failed("NVML says that a GPU is lost or needs a reset", "Reboot.")
+    return Failed(f"NVML cannot list the GPUs (error {code})")
+
+
+class _Broken(Exception):
+    """The card as a whole is unusable, which is different from lacking one field."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
 
 
 def _text(value: str | bytes) -> str:
     return printable(value.decode(errors="replace") if isinstance(value, bytes) else value)
 
 
-class GpuCollector(Collector):
-    name = "gpu"
-    metrics = (
-        *(UP, INFO, TEMPERATURE, MEMORY_TEMPERATURE, UTILIZATION, SLOWDOWN, MEMORY_USED),
-        *(MEMORY_SIZE, SERVER_MEMORY, *(row[0] for row in _NUMBERS)),
-    )
-    period = 4.0
-    deadline = 10.0
-    _nvml: Any = None
+class _Device:
+    def __init__(self, host: Host, nvml: Any, index: int) -> None:
+        self._host, self._nvml, self._index = host, nvml, index
+        self._handle: object = None
+        self._name = self._address = ""
+        self._fixed: dict[Metric, float | None] = {}
+        self._errors = pcie.ErrorCounters(host, [])
+        self._event_set: object = None
+        self._busy_since = 0  # NVML's own time of the last sample taken, in microseconds
 
-    def _start(self) -> None:
-        """Not in `open`: NVML needs no privilege, starts a thread, and can hang."""
-        nvml = self.host.nvml()
+    def read(self, pids: Collection[int]) -> Card:
         try:
-            nvml.nvmlInit()
-        except nvml.NVMLError as error:
-            if error.value in (LIBRARY_NOT_FOUND, DRIVER_NOT_LOADED):
-                raise Unsupported("no NVIDIA driver is loaded") from None
-            if error.value == NO_PERMISSION:
-                remedy = "Add hwmon's user to the group that owns /dev/nvidiactl."
-                raise Denied("NVML refused this user", remedy) from None
-            if error.value == VERSION_MISMATCH:
-                remedy = "The driver was upgraded while loaded: reboot."
-                raise Failed(
-                    "the NVIDIA driver and its library differ in version", remedy
-                ) from None
-            raise Failed(f"NVML did not start (error {error.value})") from None
-        self._nvml = nvml
+            card = self._measure(pids)
+        except _Broken as broken:
+            card = Card(broken.state)
+        # A broken card still has these, and they say what broke it.
+        card.name, card.address = self._name, self._address
+        card.link_errors, card.xids = self._errors.read(), self._take_xids()
+        return card
 
-    def collect(self) -> Iterator[Sample]:
-        if self._nvml is None:
-            self._start()
+    def _measure(self, pids: Collection[int]) -> Card:
+        if self._address and pcie.is_asleep(self._host, f"{DEVICES}/{self._address}"):
+            return Card(State.ASLEEP, values=dict(self._fixed), bytes_by_pid={})
+        self._handle = self._call(
+            "nvmlDeviceGetHandleByIndex", self._index, on={UNKNOWN_ERROR: State.LOST}
+        )
+        if self._handle is None:
+            return Card(State.HIDDEN)
+        if not self._fixed:
+            self._identify()
+        card = Card(State.WORKING, values=self._fixed | self._numbers(CHANGING) | self._memory())
+        card.values |= self._temperatures()
+        rates = self._get("UtilizationRates")
+        card.values[metrics.UTILIZATION] = rates.gpu / 100 if rates else None
+        reasons = self._newest(("CurrentClocksEventReasons", "CurrentClocksThrottleReasons"))
+        if reasons is not None:
+            card.reasons = {reason: bool(reasons & bit) for reason, bit in REASONS.items()}
+        if pids:
+            card.bytes_by_pid = self._bytes_by_pid(pids)
+        if card.bytes_by_pid is not None:
+            card.busy_by_pid = self._busy_by_pid()
+        return card
+
+    def _identify(self) -> None:
+        self._name = _text(self._get("Name") or "")
+        fixed = self._numbers(FIXED)
+        bus_bits, hertz = self._get("MemoryBusWidth"), fixed[metrics.MAX_MEMORY_CLOCK]
+        if bus_bits and hertz:
+            fixed[metrics.BANDWIDTH] = bus_bits / 8 * hertz * TRANSFERS_PER_CLOCK
+        # A GPU on the processor's own package, as in DGX Spark, reports a token Gen 1 link.
+        fixed[metrics.INTEGRATED] = int(self._get("MaxPcieLinkGeneration") == 1)
+        if pci := self._get("PciInfo"):
+            self._address = _text(pci.busId)[-12:].lower()  # NVML pads the domain to eight digits
+            device = f"{DEVICES}/{self._address}"
+            bridges = pcie.bridges_above(self._host, device)
+            self._errors = pcie.ErrorCounters(self._host, [device, *bridges[:1]])
+            if bridges:
+                slot = pcie.read_width(self._host, f"{bridges[0]}/max_link_width")
+                fixed[metrics.SLOT_WIDTH] = slot
+        if self._event_set is None:
+            self._event_set = self._call("nvmlEventSetCreate")
+        if self._event_set is not None:
+            self._call("nvmlDeviceRegisterEvents", self._handle, EVENT_XID, self._event_set)
+        self._fixed = fixed
+
+    def _numbers(self, queries: tuple[Query, ...]) -> dict[Metric, float | None]:
+        answers = {query: self._get(query.function, *query.arguments) for query in queries}
+        return {
+            query.metric: None if answer is None else round(answer * query.to_base_unit, 1)
+            for query, answer in answers.items()
+        }
+
+    def _temperatures(self) -> dict[Metric, float | None]:
+        found = {
+            metrics.TEMPERATURE: self._newest(("TemperatureV", "Temperature"), TEMPERATURE_GPU)
+        }
+        # The call succeeds even where the field does not, and then holds 0.
+        for field in self._get("FieldValues", [FIELD_MEMORY_TEMPERATURE]) or ():
+            if field.nvmlReturn == 0 and field.value.uiVal:
+                found[metrics.MEMORY_TEMPERATURE] = field.value.uiVal
+        return found
+
+    def _memory(self) -> dict[Metric, float | None]:
+        # The first version of this call counts the driver's reserve as used; nvidia-smi does not.
+        version = getattr(self._nvml, "nvmlMemory_v2", None)
+        memory = (version and self._get("MemoryInfo", version)) or self._get("MemoryInfo")
+        if not memory:
+            return {}
+        return {metrics.MEMORY_USED: memory.used, metrics.MEMORY_SIZE: memory.total}
+
+    def _bytes_by_pid(self, ours: Collection[int]) -> dict[int, int | None] | None:
+        computing = self._get("ComputeRunningProcesses")
+        if computing is None:
+            return None
+        drawing = self._get("GraphicsRunningProcesses") or []  # Vulkan builds
+        sizes = {process.pid: process.usedGpuMemory for process in [*drawing, *computing]}
+        # In a container, older drivers give the host's PIDs: a stranger may be the server itself.
+        strangers = (p for p in computing if not self._host.exists(f"/proc/{p.pid}"))
+        if sizes.keys().isdisjoint(ours) and any(
+            process.usedGpuMemory is None or process.usedGpuMemory >= MODEL_SIZED_BYTES
+            for process in strangers
+        ):
+            return None
+        return sizes
+
+    def _busy_by_pid(self) -> dict[int, float] | None:
+        """Averages since the last call. NVML says "not found" when nothing ran."""
+        first = not self._busy_since
         try:
-            count = self._nvml.nvmlDeviceGetCount()
+            samples = self._nvml.nvmlDeviceGetProcessUtilization(self._handle, self._busy_since)
         except self._nvml.NVMLError as error:
-            self._nvml = None
-            raise Failed(f"NVML cannot list the GPUs (error {error.value})") from None
-        held: dict[int, int] = {}
-        complete, lost = count > 0, []
-        for index in range(count):
-            try:
-                handle = self._ask("HandleByIndex", index, lost_codes=(GPU_IS_LOST, UNKNOWN_ERROR))
-                if handle is not None:
-                    yield from list(self._device(handle, index))  # all of it, or none
-                complete &= handle is not None and self._add_holdings(handle, held)
-            except _Lost:
-                complete = False
-                lost.append(str(index))
-                yield UP.sample(0, index)
-        if complete:
-            for server in self.view.servers:
-                yield SERVER_MEMORY.sample(
-                    sum(held.get(pid, 0) for pid in server.pids), server.name
-                )
-        if lost:
-            raise Failed(f"GPU {', '.join(lost)} is lost", "Look for Xid in dmesg, and reboot.")
+            return {} if error.value == NOT_FOUND else None
+        percents = defaultdict(list)
+        for sample in samples:
+            percents[sample.pid].append(sample.smUtil)
+            self._busy_since = max(self._busy_since, sample.timeStamp)
+        # The first answer reaches back over the driver's whole buffer, and mixes up processes.
+        return None if first else {pid: fmean(busy) / 100 for pid, busy in percents.items()}
 
-    def _ask(
-        self, name: str, *arguments: object, lost_codes: tuple[int, ...] = (GPU_IS_LOST,)
-    ) -> Any:
-        """None if this binding, driver or card does not have the field."""
-        function = getattr(self._nvml, "nvmlDeviceGet" + name, None)
+    def _take_xids(self) -> set[int]:
+        xids: set[int] = set()
+        for _ in range(MAX_EVENTS_PER_READ if self._event_set is not None else 0):
+            try:
+                xids.add(self._nvml.nvmlEventSetWait_v2(self._event_set, 0).eventData)
+            except self._nvml.NVMLError:  # a timeout: there are no more
+                break
+        return xids
+
+    def _get(self, name: str, *arguments: object) -> Any:
+        return self._call(f"nvmlDeviceGet{name}", self._handle, *arguments)
+
+    def _newest(self, names: tuple[str, ...], *arguments: object) -> Any:
+        """The answer of the first of these calls that the binding and the driver both have."""
+        answers = (self._get(name, *arguments) for name in names)
+        return next((answer for answer in answers if answer is not None), None)
+
+    def _call(self, name: str, *arguments: object, on: dict[int, State] | None = None) -> Any:
+        """None if this binding, driver or card lacks the call. `on` adds errors that are fatal."""
+        function = getattr(self._nvml, name, None)
         try:
             return function(*arguments) if function else None
         except self._nvml.NVMLError as error:
-            if error.value in lost_codes:
-                raise _Lost from None
+            fatal = {GPU_IS_LOST: State.LOST, RESET_REQUIRED: State.NEEDS_RESET, **(on or {})}
+            if error.value in fatal:
+                raise _Broken(fatal[error.value]) from None
             return None
-
-    def _newest(self, names: tuple[str, ...], *arguments: object) -> Any:
-        answers = (self._ask(name, *arguments) for name in names)
-        return next((answer for answer in answers if answer is not None), None)
-
-    def _device(self, handle: object, gpu: int) -> Iterator[Sample]:
-        yield UP.sample(1, gpu)
-        name, pci = self._ask("Name", handle), self._ask("PciInfo", handle)
-        # NVML's domain has eight digits, and sysfs's four.
-        yield INFO.sample(1, gpu, _text(name or ""), _text(pci.busId)[-12:].lower() if pci else "")
-        celsius = self._newest(("TemperatureV", "Temperature"), handle, TEMPERATURE_GPU)
-        yield from TEMPERATURE.if_known(celsius, gpu)
-        for metric, factor, function, arguments in _NUMBERS:
-            if (value := self._ask(function, handle, *arguments)) is not None:
-                yield metric.sample(round(value * factor, 1), gpu)
-        if rates := self._ask("UtilizationRates", handle):
-            yield UTILIZATION.sample(rates.gpu / 100, gpu)
-        # The first version of this call counts the driver's reserve as used; nvidia-smi does not.
-        version = getattr(self._nvml, "nvmlMemory_v2", None)
-        memory = version and self._ask("MemoryInfo", handle, version)
-        if memory := memory or self._ask("MemoryInfo", handle):
-            yield MEMORY_USED.sample(memory.used, gpu)
-            yield MEMORY_SIZE.sample(memory.total, gpu)
-        reasons = self._newest(
-            ("CurrentClocksEventReasons", "CurrentClocksThrottleReasons"), handle
-        )
-        if reasons is not None:
-            for reason, bit in REASONS.items():
-                yield SLOWDOWN.sample(int(bool(reasons & bit)), gpu, reason)
-        # The call succeeds even where the field does not, and then holds 0.
-        for field in self._ask("FieldValues", handle, [FIELD_MEMORY_TEMPERATURE]) or ():
-            if field.nvmlReturn == 0 and field.value.uiVal:
-                yield MEMORY_TEMPERATURE.sample(field.value.uiVal, gpu)
-
-    def _add_holdings(self, handle: object, held: dict[int, int]) -> bool:
-        """Add each process's memory on a GPU. False if that cannot be known."""
-        if not self.view.servers:
-            return True
-        computing = self._ask("ComputeRunningProcesses", handle)
-        drawing = self._ask("GraphicsRunningProcesses", handle) or []  # Vulkan builds
-        sizes = {process.pid: process.usedGpuMemory for process in [*drawing, *(computing or ())]}
-        for pid, size in sizes.items():
-            held[pid] = held.get(pid, 0) + (size or 0)
-        return computing is not None and None not in sizes.values()

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from hwmon.collectors.gpu import nvidia as gpu
+from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.sample import Metric, Sample
 from hwmon.collectors.servers import metrics
 from hwmon.collectors.servers.target import Target

@@ -9,7 +9,7 @@ import pytest
 
 from hwmon.capture import archive
 from hwmon.collectors.board import inventory
-from hwmon.collectors.gpu import nvidia as gpu
+from hwmon.collectors.gpu import collector as gpu
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.memory import bmc
 from hwmon.config.settings import Settings

@@ -5,7 +5,7 @@ import pytest
 from hwmon.collectors.board import inventory, topology
 from hwmon.collectors.cpu import clocks as cpu
 from hwmon.collectors.cpu import rapl
-from hwmon.collectors.gpu import nvidia as gpu
+from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.memory import edac
 from hwmon.collectors.process import cgroup, numa
 from hwmon.collectors.process import tree as process

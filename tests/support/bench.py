@@ -1,5 +1,6 @@
 """Collectors and rules on a bench: an injected clock, and no daemon."""
 
+from hwmon.collectors.event import Event
 from hwmon.collectors.health import OK, health_of
 from hwmon.collectors.host.clock import Clock
 from hwmon.collectors.host.machine import Host
@@ -26,10 +27,10 @@ class Reading:
     """One read of an open collector."""
 
     def __init__(self, collector):
-        self.samples, self.health = [], OK
+        self.samples, self.events, self.health = [], [], OK
         try:
-            for sample in collector.collect():
-                self.samples.append(sample)
+            for item in collector.collect():
+                (self.events if isinstance(item, Event) else self.samples).append(item)
         except Exception as error:
             self.health = health_of(error)
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from hwmon.collectors.host.machine import Host
 
-NOT_SUPPORTED, GPU_IS_LOST = 3, 15
+NOT_SUPPORTED, NOT_FOUND, TIMEOUT, GPU_IS_LOST, RESET_REQUIRED = 3, 6, 10, 15, 16
 
 
 class NVMLError(Exception):
@@ -39,6 +39,18 @@ class Nvml:
 
     def __init__(self, *cards, start_error=None):
         self.cards, self.start_error = cards, start_error
+
+    def nvmlEventSetCreate(self):  # noqa: N802
+        return []
+
+    def nvmlDeviceRegisterEvents(self, card, _, event_set):  # noqa: N802
+        event_set.append(card)
+
+    def nvmlEventSetWait_v2(self, event_set, _):  # noqa: N802
+        """Takes the next of the card's "Xids"."""
+        if not (waiting := event_set[0].get("Xids")):
+            raise NVMLError(TIMEOUT)
+        return SimpleNamespace(eventData=waiting.pop(0))
 
     def __getattr__(self, name):
         query = name.removeprefix("nvmlDeviceGet")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from hwmon.collectors.board import inventory, topology
-from hwmon.collectors.gpu import nvidia as gpu
+from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.memory import dimm
 from hwmon.model import units
 from hwmon.model.findings import INFO, Finding

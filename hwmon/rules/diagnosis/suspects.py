@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hwmon.collectors.cpu import clocks as cpu
 from hwmon.collectors.cpu import rapl
-from hwmon.collectors.gpu import nvidia as gpu
+from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.memory import latency, uncore
 from hwmon.collectors.process import cgroup, ipc
 from hwmon.collectors.process import tree as process

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hwmon.collectors.gpu import nvidia as gpu
+from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.servers import metrics
 from hwmon.model import units
 from hwmon.model.findings import CRITICAL, WARNING, Finding

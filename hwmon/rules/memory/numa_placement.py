@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hwmon.collectors.board import topology
 from hwmon.collectors.cpu import pressure
-from hwmon.collectors.gpu import nvidia as gpu
+from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.process import numa
 from hwmon.collectors.sample import Metric
 from hwmon.model import units

@@ -3,10 +3,31 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from hwmon.collectors.gpu import nvidia as gpu
-from hwmon.collectors.gpu.nvidia import GpuCollector
-from tests.support.bench import read, view_of
-from tests.support.nvml import GPU_IS_LOST, GpuHost, Nvml, NVMLError, geforce
+from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.gpu import nvidia
+from hwmon.collectors.gpu.collector import GpuCollector
+from hwmon.collectors.gpu.events import GpuError, GpuNeighbour
+from tests.support.bench import Reading, opened, read, view_of
+from tests.support.gpus import PORT, Device, error_files
+from tests.support.nvml import (
+    GPU_IS_LOST,
+    NOT_FOUND,
+    RESET_REQUIRED,
+    GpuHost,
+    Nvml,
+    NVMLError,
+    geforce,
+)
+
+GIB = 1 << 30
+
+
+def holding(sizes):
+    return [SimpleNamespace(pid=pid, usedGpuMemory=size) for pid, size in sizes.items()]
+
+
+def using(percents):
+    return [SimpleNamespace(pid=pid, smUtil=busy, timeStamp=9) for pid, busy in percents.items()]
 
 
 def test_a_geforce_leaves_out_what_it_does_not_report(tree):
@@ -18,16 +39,29 @@ def test_a_geforce_leaves_out_what_it_does_not_report(tree):
     assert [key for key, on in reading.by_labels(gpu.SLOWDOWN).items() if on] == [("0", "idle")]
 
 
-def test_a_lost_gpu_costs_only_itself(tree):
-    lost = geforce(PowerUsage=NVMLError(GPU_IS_LOST))
-    reading = read(GpuCollector, GpuHost(tree, Nvml(lost, geforce())))
+@pytest.mark.parametrize(
+    ("bits", "megahertz", "advertised"), [(384, 9751, 936e9), (5120, 2619, 3352e9)]
+)
+def test_bandwidth_is_what_a_3090_and_an_h100_are_sold_with(tree, bits, megahertz, advertised):
+    card = geforce(MemoryBusWidth=bits, MaxClockInfo=megahertz)
+    bandwidth = read(GpuCollector, GpuHost(tree, Nvml(card)))[gpu.BANDWIDTH]
+    assert bandwidth == {"0": pytest.approx(advertised, rel=0.001)}
+
+
+@pytest.mark.parametrize("call", ["Name", "PowerUsage", "ComputeRunningProcesses"])
+@pytest.mark.parametrize(("code", "said"), [(GPU_IS_LOST, "lost"), (RESET_REQUIRED, "reset")])
+def test_a_broken_gpu_is_not_up_and_costs_only_itself(tree, call, code, said):
+    broken = geforce(**{call: NVMLError(code)})
+    reading = read(GpuCollector, GpuHost(tree, Nvml(broken, geforce())), view=view_of(10))
     assert reading[gpu.UP] == {"0": 0, "1": 1}
-    assert reading[gpu.TEMPERATURE] == {"1": 41}
-    assert reading.health.state == "failed"
+    assert reading[gpu.RESET_REQUIRED] == {"0": code == RESET_REQUIRED, "1": 0}
+    assert reading[gpu.TEMPERATURE] == {"1": 41} and not reading[gpu.SERVER_MEMORY]
+    assert reading.health.state == "failed" and said in reading.health.reason
 
 
 @pytest.mark.parametrize(
-    ("code", "state"), [(12, "unsupported"), (9, "unsupported"), (4, "denied"), (18, "failed")]
+    ("code", "state"),
+    [(12, "unsupported"), (9, "unsupported"), (4, "denied"), (18, "failed"), (16, "failed")],
 )
 def test_a_driver_that_will_not_start_is_explained(tree, code, state):
     assert read(GpuCollector, GpuHost(tree, Nvml(start_error=code))).health.state == state
@@ -35,12 +69,63 @@ def test_a_driver_that_will_not_start_is_explained(tree, code, state):
 
 @pytest.mark.parametrize(("second", "held"), [(5, {"s": 12}), (None, {})])
 def test_a_servers_memory_is_summed_over_its_tree_or_left_unknown(tree, second, held):
-    view = view_of(10, 11)
-    cards = [
-        geforce(ComputeRunningProcesses=[SimpleNamespace(pid=p, usedGpuMemory=m) for p, m in users])
-        for users in ([(10, 7), (99, 100)], [(11, second)])
+    cards = [geforce(ComputeRunningProcesses=holding(h)) for h in ({10: 7, 99: 100}, {11: second})]
+    reading = read(GpuCollector, GpuHost(tree, Nvml(*cards)), view=view_of(10, 11))
+    assert reading[gpu.SERVER_MEMORY] == held
+    assert reading.by_labels(gpu.SERVER_CARD_MEMORY)["s", "0"] == 7
+
+
+@pytest.mark.parametrize(("in_sight", "held"), [(True, {"s": 0}), (False, {})])
+def test_a_pid_from_another_namespace_may_be_the_server_itself(tree, in_sight, held):
+    if in_sight:
+        tree.write("proc/4242/comm", "trainer")
+    card = geforce(ComputeRunningProcesses=holding({4242: 8 * GIB}))
+    assert (
+        read(GpuCollector, GpuHost(tree, Nvml(card)), view=view_of(10))[gpu.SERVER_MEMORY] == held
+    )
+
+
+def test_a_cards_time_is_split_between_the_server_and_a_neighbour_who_is_named_once(tree):
+    tree.write("proc/958/comm", "python3\x1b")
+    card = geforce(ProcessUtilization=using({927: 30, 958: 70}))
+    collector = opened(GpuCollector, GpuHost(tree, Nvml(card)), view=view_of(927))
+    first, second, third = (Reading(collector) for _ in range(3))
+    assert not first[gpu.OTHER_UTILIZATION]  # it averages over an unknown time
+    assert (second[gpu.SERVER_UTILIZATION], second[gpu.OTHER_UTILIZATION]) == (
+        {"s": 0.3},
+        {"0": 0.7},
+    )
+    (named,) = second.events
+    assert isinstance(named, GpuNeighbour) and not third.events
+    assert (named.subject, named.name, named.pid) == ("gpu0", "python3", 958)
+    card["ProcessUtilization"] = NVMLError(NOT_FOUND)
+    assert Reading(collector)[gpu.OTHER_UTILIZATION] == {"0": 0}
+
+
+def test_a_lost_card_still_gives_its_xids_and_link_errors(tree):
+    Device(tree, PORT, max_link_width=8, **error_files(correctable=40, fatal=1))
+    Device(tree, PORT, "0000:0a:00.0", **error_files(correctable=2))
+    card = geforce()
+    collector = opened(GpuCollector, GpuHost(tree, Nvml(card)))
+    assert Reading(collector)[gpu.SLOT_WIDTH] == {"0": 8}
+    card |= {"PowerUsage": NVMLError(GPU_IS_LOST), "Xids": [79, 154, 79]}
+    reading = Reading(collector)
+    assert [(type(e), e.subject, e.xid) for e in reading.events] == [
+        (GpuError, "gpu0", 79),
+        (GpuError, "gpu0", 154),
     ]
-    assert read(GpuCollector, GpuHost(tree, Nvml(*cards)), view=view)[gpu.SERVER_MEMORY] == held
+    errors = reading.by_labels(gpu.LINK_ERRORS)
+    assert (errors["0", "correctable"], errors["0", "fatal"]) == (42, 1)
+
+
+def test_a_card_that_has_gone_to_sleep_is_not_asked(tree):
+    device, card = Device(tree, "0000:0a:00.0", vendor="0x10de"), geforce()
+    collector = opened(GpuCollector, GpuHost(tree, Nvml(card)))
+    assert Reading(collector)[gpu.ASLEEP] == {"0": 0}
+    device.write({"power/runtime_status": "suspended"})
+    card.update(dict.fromkeys(card, lambda: pytest.fail("woken")))
+    reading = Reading(collector)
+    assert reading[gpu.ASLEEP] == reading[gpu.UP] == {"0": 1} and reading.health.state == "ok"
 
 
 def test_memory_in_use_leaves_out_the_drivers_reserve(tree):
@@ -51,10 +136,16 @@ def test_memory_in_use_leaves_out_the_drivers_reserve(tree):
 
 
 def test_the_codes_and_names_are_the_real_bindings():
-    assert all(hasattr(pynvml, f"nvmlDeviceGet{row[2]}") for row in gpu._NUMBERS)
-    assert gpu.GPU_IS_LOST == pynvml.NVML_ERROR_GPU_IS_LOST
-    assert gpu.VERSION_MISMATCH == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH
-    assert gpu.FIELD_MEMORY_TEMPERATURE == pynvml.NVML_FI_DEV_MEMORY_TEMP
-    assert gpu.THRESHOLD_SLOWDOWN == pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
-    assert (gpu.CLOCK_SM, gpu.CLOCK_MEM) == (pynvml.NVML_CLOCK_SM, pynvml.NVML_CLOCK_MEM)
-    assert gpu.REASONS["software_thermal"] == pynvml.nvmlClocksEventReasonSwThermalSlowdown
+    queries = (*nvidia.FIXED, *nvidia.CHANGING)
+    assert all(hasattr(pynvml, f"nvmlDeviceGet{query.function}") for query in queries)
+    assert nvidia.GPU_IS_LOST == pynvml.NVML_ERROR_GPU_IS_LOST
+    assert nvidia.RESET_REQUIRED == pynvml.NVML_ERROR_RESET_REQUIRED
+    assert nvidia.NOT_FOUND == pynvml.NVML_ERROR_NOT_FOUND
+    assert nvidia.VERSION_MISMATCH == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH
+    assert nvidia.FIELD_MEMORY_TEMPERATURE == pynvml.NVML_FI_DEV_MEMORY_TEMP
+    assert nvidia.THRESHOLD_SLOWDOWN == pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
+    assert nvidia.THRESHOLD_GPU_MAX == pynvml.NVML_TEMPERATURE_THRESHOLD_GPU_MAX
+    assert pynvml.nvmlEventTypeXidCriticalError == nvidia.EVENT_XID
+    assert (nvidia.CLOCK_SM, nvidia.CLOCK_MEM) == (pynvml.NVML_CLOCK_SM, pynvml.NVML_CLOCK_MEM)
+    thermal = pynvml.nvmlClocksEventReasonSwThermalSlowdown
+    assert nvidia.REASONS[gpu.Reason.SOFTWARE_THERMAL] == thermal

@@ -1,0 +1,49 @@
+"""What a vendor's reader hands over: one record for each card, in the shared vocabulary."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import ClassVar
+
+from hwmon.collectors.gpu.metrics import Reason
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.sample import Metric
+
+
+class State(Enum):
+    WORKING = auto()
+    ASLEEP = auto()  # powered down: only what can be read without waking it is given
+    LOST = auto()
+    NEEDS_RESET = auto()
+    HIDDEN = auto()  # it exists, but this process may not read it
+
+
+@dataclass
+class Card:
+    """One reading of one card. Whatever is unknown is None, or left out."""
+
+    state: State
+    name: str = ""
+    address: str = ""  # on the PCI bus, as sysfs spells it
+    values: dict[Metric, float | None] = field(default_factory=dict)  # labelled by `gpu` alone
+    reasons: Mapping[Reason, bool] = field(default_factory=dict)
+    link_errors: Mapping[str, int] = field(default_factory=dict)  # by severity
+    xids: Collection[int] = ()  # errors reported since the last reading
+    bytes_by_pid: Mapping[int, int | None] | None = None  # a process not listed holds nothing
+    busy_by_pid: Mapping[int, float] | None = None  # its share of the time since the last reading
+
+
+class Vendor:
+    """Reads one maker's cards. To add one, subclass this and list it in `collector.VENDORS`."""
+
+    pci_id: ClassVar[int]
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+
+    def read(self, pids: Collection[int]) -> dict[int, Card]:
+        """The cards, by a number from 0 that stays with each. Raises `Unavailable` for none.
+
+        `pids` are the servers' processes. With none, nothing need be said about any process.
+        """
+        raise NotImplementedError

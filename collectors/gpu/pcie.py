@@ -1,0 +1,68 @@
+"""A card's place on the PCI bus, from sysfs (Linux Documentation/ABI/testing/sysfs-bus-pci)."""
+
+import os
+import re
+
+from hwmon.collectors.host.machine import Host, parse_fields
+from hwmon.collectors.host.pci import DEVICES, find_functions
+
+DISPLAY_CLASS = "0x03"
+_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # by GT/s
+_ERROR_TOTALS = {
+    "correctable": "TOTAL_ERR_COR",
+    "nonfatal": "TOTAL_ERR_NONFATAL",
+    "fatal": "TOTAL_ERR_FATAL",
+}
+
+
+def count_gpus(host: Host, vendor: int) -> int:
+    classes = (host.optional(f"{DEVICES}/{f.address}/class") for f in find_functions(host, vendor))
+    return sum(kind.startswith(DISPLAY_CLASS) for kind in classes if kind)
+
+
+def bridges_above(host: Host, device: str) -> list[str]:
+    """The directories of the bridges from a device up to the CPU, nearest first."""
+    directory = os.path.realpath(host.real_path(device)).removeprefix(host.real_path(""))
+    bridges = []
+    while _ADDRESS.fullmatch(os.path.basename(directory := os.path.dirname(directory))):
+        bridges.append(directory)
+    return bridges
+
+
+def is_asleep(host: Host, device: str) -> bool:
+    """Reading this wakes nothing. Reading a sensor, or the link, can."""
+    return host.optional(f"{device}/power/runtime_status") in ("suspending", "suspended")
+
+
+def generation(gigatransfers: float) -> int | None:
+    return _GENERATIONS.get(gigatransfers)
+
+
+def read_generation(host: Host, path: str) -> int | None:
+    """From a file that holds `16.0 GT/s PCIe`, or `Unknown`."""
+    match = re.match(r"(\d{1,2}(\.\d)?) GT/s", host.optional(path) or "")
+    return generation(float(match[1])) if match else None
+
+
+def read_width(host: Host, path: str) -> int | None:
+    """A link that is down reads 0, and a device that does not answer 63 or 255."""
+    lanes = host.optional_int(path)
+    return lanes if lanes and lanes <= 32 else None
+
+
+class ErrorCounters:
+    """The AER totals of some devices. The kernel keeps them, so reading wakes nothing."""
+
+    def __init__(self, host: Host, devices: list[str]) -> None:
+        self._host = host
+        self._devices = [d for d in devices if host.exists(f"{d}/aer_dev_correctable")]
+
+    def read(self) -> dict[str, int]:
+        totals = {}
+        for severity, row in _ERROR_TOTALS.items():
+            texts = (self._host.optional(f"{d}/aer_dev_{severity}") for d in self._devices)
+            counts = [parse_fields(text).get(row) for text in texts if text]
+            if known := [count for count in counts if count is not None]:
+                totals[severity] = sum(known)
+        return totals
