@@ -1,13 +1,17 @@
 """A buffer on each node, and the lanes in which that node's CPUs read it."""
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from hwmon.bench.layout import Layout
+from hwmon.bench.layout import Layout, read_layout
+from hwmon.bench.room import buffer_sizes
 from hwmon.bench.stream import Buffer, Lane, Stream
+from hwmon.collectors.host.machine import Host
+from hwmon.model.errors import UserError
 
 FILL_BYTES_PER_CPU = 32 << 20  # in one call, so that Ctrl-C is answered between calls
 SLICE_SECONDS = 0.2
@@ -43,6 +47,15 @@ def prepared(stream: Stream, layout: Layout, sizes: Mapping[int, int]) -> Iterat
         yield Load(stream, layout, buffers)
 
 
+def prepared_here(beside_server: bool) -> contextlib.AbstractContextManager[Load]:
+    """On this machine itself, whatever tree the sensors are read from."""
+    host, stream = Host(), Stream()
+    layout = read_layout(host, os.sched_getaffinity(0))
+    if not layout.nodes:
+        raise UserError("this process may run only on nodes that have no memory")
+    return prepared(stream, layout, buffer_sizes(host, layout, beside_server))
+
+
 class SteadyLoad:
     """Reads on every CPU, but only for as long as it has been told that this is safe.
 
@@ -56,7 +69,7 @@ class SteadyLoad:
         self._allowed_until = 0.0
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._run, name="load")
-        self._rates: list[float] = []
+        self._slices, self._sum_of_rates = 0, 0.0
         self._error: Exception | None = None
         self._thread.start()
 
@@ -67,19 +80,19 @@ class SteadyLoad:
 
     @property
     def seconds_run(self) -> float:
-        return len(self._rates) * SLICE_SECONDS
+        return self._slices * SLICE_SECONDS
 
     @property
     def bytes_per_second(self) -> float | None:
-        rates = self._rates[:]
-        return sum(rates) / len(rates) if rates else None
+        return self._sum_of_rates / self._slices if self._slices else None
 
     def _run(self) -> None:
         widest = self._stream.kernels[0]
         try:
             while not self._ending.is_set():
                 if time.monotonic() < self._allowed_until:
-                    self._rates.append(self._stream.read(self._lanes, widest, SLICE_SECONDS))
+                    rate = self._stream.read(self._lanes, widest, SLICE_SECONDS)
+                    self._slices, self._sum_of_rates = self._slices + 1, self._sum_of_rates + rate
                 else:
                     self._ending.wait(SLICE_SECONDS / 4)
         except Exception as error:

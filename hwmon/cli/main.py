@@ -16,7 +16,7 @@ from hwmon.model.errors import ConfigError, UserError
 EXIT_UNKNOWN = 3
 EXIT_BAD_CONFIGURATION = 78  # EX_CONFIG of sysexits.h, so that systemd does not try again
 COMMANDS = (
-    *("check", "explain", "watch", "latency", "run", "install", "demo"),
+    *("check", "explain", "watch", "latency", "burn-in", "run", "install", "demo"),
     *("replay", "report", "export", "capture", "dashboards", "forget"),
 )
 
@@ -28,7 +28,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f"hwmon.cli.{cmd_name}"), cmd_name)
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(importlib.import_module(f"hwmon.cli.{name}"), name)
         return command
 
 

@@ -1,0 +1,77 @@
+"""Where one DIMM's temperature is heading under a steady load.
+
+The daemon's forecast believes the most hopeful curve that fits, so as not to cry wolf. That is
+right for failing a DIMM here too. Passing one needs the opposite: even the gloomiest curve that
+fits must stay clear of the throttle point.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hwmon.rules.memory import forecast
+from hwmon.rules.memory.forecast import Curve, Point
+
+# The longest that one curve describes is used: a fan that changes speed starts another.
+WINDOWS_SECONDS = (600.0, 300.0, 120.0, 60.0)
+MOST_MISS_CELSIUS = 1.0  # of the latest readings, by a curve that describes them
+# How long a slope is taken to last. A DIMM's own time constant is a few minutes.
+HORIZON_SECONDS = 1000.0
+STANDARD_ERRORS = 2.0
+FITTED_PARAMETERS = 3
+NEAR_ITS_END_CELSIUS = 5.0  # with more than this still to rise, where it ends is a guess
+
+
+class Outlook(NamedTuple):
+    slope: float  # degrees a second, now
+    levels_off: float | None  # None while that is still far off
+    at_worst: float
+    likely_seconds: float  # to the throttle point; infinite if it stays below
+    latest_seconds: float  # by the most hopeful curve
+
+
+def outlook_of(
+    times: Sequence[float], celsius: Sequence[float], throttle_point: float
+) -> Outlook | None:
+    """None if the readings are too few."""
+    readings = forecast.binned(forecast.without_strays(times, celsius))
+    if len(readings) < forecast.LEAST_POINTS:
+        return None
+    points, curves = _latest_curve(readings)
+    best = min(curves, key=lambda curve: curve.error)
+    variance = max(best.error / (len(points) - FITTED_PARAMETERS), forecast.LEAST_NOISE_CELSIUS**2)
+    most_error = best.error + forecast.PLAUSIBLE_VARIANCES * variance
+    plausible = [curve for curve in curves if curve.error <= most_error]
+
+    # The steepest slope that noise could be hiding. It is what keeps a short test from passing.
+    spread = len(points) * statistics.pvariance([seconds for seconds, _ in points])
+    hidden_slope = STANDARD_ERRORS * math.sqrt(variance / spread)
+    is_rising = best.slope > hidden_slope
+    levels_off = _end_of(best) if is_rising else best.level
+    return Outlook(
+        slope=best.slope,
+        levels_off=levels_off if levels_off - best.level <= NEAR_ITS_END_CELSIUS else None,
+        at_worst=max(_end_of(curve, hidden_slope) for curve in plausible),
+        likely_seconds=best.seconds_to(throttle_point) if is_rising else math.inf,
+        latest_seconds=max(curve.seconds_to(throttle_point) for curve in plausible),
+    )
+
+
+def _end_of(curve: Curve, more_slope: float = 0.0) -> float:
+    return curve.level + max(curve.slope + more_slope, 0) * min(curve.tau, HORIZON_SECONDS)
+
+
+def _latest_curve(readings: list[Point]) -> tuple[list[Point], list[Curve]]:
+    """The points to go by, and a fit to them for each time constant."""
+    for seconds in WINDOWS_SECONDS:
+        count = sum(when >= -seconds for when, _ in readings)
+        points = readings[-max(count, forecast.LEAST_POINTS) :]
+        curves = [forecast.fit(points, tau) for tau in forecast.TIME_CONSTANTS]
+        best = min(curves, key=lambda curve: curve.error)
+        when, latest = points[-1]
+        misses_the_end = abs(best.level + best.slope * when - latest) > MOST_MISS_CELSIUS
+        misses_the_rest = best.error / len(points) > forecast.MOST_NOISE_CELSIUS**2
+        if not (misses_the_end or misses_the_rest):
+            break
+    return points, curves

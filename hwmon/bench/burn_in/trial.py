@@ -1,0 +1,209 @@
+"""Decides, look by look, whether the load may go on, and at the end what it showed. No I/O."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hwmon.bench.burn_in.outlook import WINDOWS_SECONDS, Outlook, outlook_of
+from hwmon.bench.burn_in.result import Dimm, Verdict
+from hwmon.bench.sight import Reading, View, place_of
+from hwmon.collectors.memory import uncore
+from hwmon.collectors.sample import Labels
+from hwmon.model import units
+from hwmon.rules.memory.dimms import NEAR_CELSIUS
+from hwmon.rules.memory.forecast import without_strays
+
+MARGIN_CELSIUS = NEAR_CELSIUS  # where the daemon warns by level alone
+LAG_SECONDS = 15.0  # how far a reading may trail the chips: a BMC is asked every 10 s
+SLOPE_SECONDS = 10.0
+# One hot reading pauses the load. It takes another to fail the DIMM: sensors give strays.
+HOT_LOOKS_TO_FAIL = 2
+LOST_SECONDS = 15.0
+# Stop early on a forecast only when there is little doubt, and nothing to gain by more heat.
+SURE_AFTER_SECONDS, SURE_WITHIN_SECONDS, SURE_HEADROOM = 120.0, 600.0, 15.0
+FORECAST_SECONDS = 3600.0  # a forecast from minutes of readings means nothing further out
+LEAST_SECONDS_BY_BMC = 120.0  # some BMCs repeat one reading for a minute
+REFIT_SECONDS = 5.0
+
+
+class Ending(NamedTuple):
+    verdict: Verdict
+    reason: str
+
+
+@dataclass
+class Track:
+    """One DIMM's readings."""
+
+    labels: Labels
+    start: float
+    began: float
+    latest: Reading
+    times: list[float] = field(default_factory=list)
+    celsius: list[float] = field(default_factory=list)
+    hot_looks: int = 0
+    outlook: Outlook | None = None
+
+    @property
+    def place(self) -> str:
+        return place_of(self.labels)
+
+    def add(self, time: float, reading: Reading) -> None:
+        self.latest = reading
+        self.times.append(time)
+        self.celsius.append(reading.celsius)
+        forgotten = bisect_left(self.times, time - max(WINDOWS_SECONDS))
+        del self.times[:forgotten], self.celsius[:forgotten]
+        unseen_rise = max(self._recent_slope(), 0) * LAG_SECONDS
+        is_hot = reading.headroom <= max(MARGIN_CELSIUS, min(unseen_rise, SURE_HEADROOM))
+        self.hot_looks = self.hot_looks + 1 if is_hot else 0
+
+    def _recent_slope(self) -> float:
+        """For a climb too fast for the forecast, which needs half a minute."""
+        start = bisect_left(self.times, self.times[-1] - SLOPE_SECONDS)
+        points = without_strays(self.times[start:], self.celsius[start:])
+        if len(points) < 2:
+            return 0.0
+        (first_time, first), (last_time, last) = points[0], points[-1]
+        return (last - first) / max(last_time - first_time, SLOPE_SECONDS / 2)
+
+    def refit(self) -> None:
+        self.outlook = outlook_of(self.times, self.celsius, self.latest.throttle_point)
+
+    def throttles_in(self) -> float | None:
+        """Seconds; None unless even the most hopeful reading of its climb gets there."""
+        if self.outlook and self.outlook.latest_seconds <= FORECAST_SECONDS:
+            return min(self.outlook.likely_seconds, self.outlook.latest_seconds)
+        if self.hot_looks >= HOT_LOOKS_TO_FAIL and self.latest.headroom > MARGIN_CELSIUS:
+            return self.latest.headroom / self._recent_slope()  # its slope is why it is hot
+        return None
+
+    def is_doomed(self) -> bool:
+        return (
+            self.outlook is not None
+            and self.outlook.latest_seconds <= SURE_WITHIN_SECONDS
+            and self.times[-1] - self.began >= SURE_AFTER_SECONDS
+            and self.latest.headroom <= SURE_HEADROOM
+        )
+
+    def summed_up(self) -> Dimm:
+        name, *_, source = self.labels
+        outlook, seconds = self.outlook, self.throttles_in()
+        levels_off = outlook.levels_off if outlook and seconds is None else None
+        return Dimm(
+            dimm=name,
+            source=source,
+            place=self.place,
+            start_celsius=self.start,
+            end_celsius=self.latest.celsius,
+            throttle_point_celsius=self.latest.throttle_point,
+            celsius_per_minute=round(60 * outlook.slope, 1) + 0.0 if outlook else None,
+            levels_off_celsius=None if levels_off is None else round(levels_off, 1),
+            throttles_in_seconds=None if seconds is None else round(seconds),
+        )
+
+
+class Trial:
+    def __init__(self, first: View, now: float, configured_point: float | None = None) -> None:
+        self.tracks: dict[Labels, Track] = {}
+        self.ending: Ending | None = None
+        self.is_safe = False  # as of the last view that was news
+        self._configured_point = configured_point
+        self._view = first._replace(time=-math.inf)
+        self._saw_all = self._fitted = now
+        self.see(first, now)
+
+    def see(self, view: View | None, now: float) -> bool:
+        """Whether this is news: a daemon gives the same view until its next round."""
+        if view is None:
+            self.is_safe = False
+        is_news = view is not None and view.time != self._view.time
+        if view and is_news:
+            self._take(view, now)
+        if not self.ending and now - self._saw_all > LOST_SECONDS:
+            unseen = [t.place for t in self.tracks.values() if t.times[-1] < now - LOST_SECONDS]
+            which = "the DIMMs" if len(unseen) in (0, len(self.tracks)) else ", ".join(unseen)
+            self.ending = Ending(Verdict.CANNOT_TELL, f"lost sight of {which}")
+        return is_news
+
+    def _take(self, view: View, now: float) -> None:
+        readings = view.dimms(self._configured_point)
+        for labels, reading in readings.items():
+            if labels not in self.tracks:
+                self.tracks[labels] = Track(labels, reading.celsius, now, reading)
+            self.tracks[labels].add(now, reading)
+        sees_all = readings.keys() == self.tracks.keys()
+        if sees_all:
+            self._saw_all = now
+        if now - self._fitted >= REFIT_SECONDS:
+            self._fitted = now
+            self._refit()
+        self.ending = next(self._failures(view), None)
+        is_hot = any(track.hot_looks for track in self.tracks.values())
+        self.is_safe = sees_all and not is_hot and not self.ending
+        self._view = view
+
+    def _refit(self) -> None:
+        for track in self.tracks.values():
+            track.refit()
+
+    def _failures(self, view: View) -> Iterator[Ending]:
+        before = self._view.values(uncore.CRITICAL_THROTTLE)
+        for labels, cycles in view.values(uncore.CRITICAL_THROTTLE).items():
+            if cycles > before.get(labels, cycles):  # only heat moves this counter
+                yield _fails("throttling began, socket {} channel {}".format(*labels))
+        for subject in view.subjects_of("dimm_throttling"):
+            yield _fails(f"throttling began, {subject}")
+        for track in self.worst_first():
+            if track.hot_looks >= HOT_LOOKS_TO_FAIL or track.is_doomed():
+                track.refit()
+                yield _too_hot(track)
+
+    def worst_first(self) -> list[Track]:
+        return sorted(self.tracks.values(), key=lambda track: track.latest.headroom)
+
+    def conclude(self) -> Ending:
+        """When the time is up."""
+        self._refit()
+        tracks = self.worst_first()
+        if doomed := [track for track in tracks if track.throttles_in() is not None]:
+            return _too_hot(min(doomed, key=lambda track: track.throttles_in() or 0))
+        if self._saw_all < max(track.times[-1] for track in tracks):
+            return Ending(Verdict.CANNOT_TELL, "lost sight of some DIMMs at the end")
+        for track in tracks:
+            if doubt := _doubt_about(track):
+                return Ending(Verdict.CANNOT_TELL, f"{doubt}. Run it for longer")
+        dimms = [track.summed_up() for track in tracks]
+        worst = min(dimms, key=lambda dimm: dimm.throttle_point_celsius - dimm.final_celsius)
+        level = round(worst.final_celsius)
+        below = worst.throttle_point_celsius - level
+        return Ending(
+            Verdict.HOLDS, f"levels off near {level} °C, {below:.0f} below the throttle point"
+        )
+
+
+def _fails(reason: str) -> Ending:
+    return Ending(Verdict.DOES_NOT_HOLD, reason)
+
+
+def _too_hot(track: Track) -> Ending:
+    celsius, point = track.latest
+    if celsius < point and (seconds := track.throttles_in()) is not None:
+        wait = units.duration(max(round(seconds, -1), 10))
+        return _fails(f"would throttle in about {wait}, {track.place}")
+    return _fails(f"reached {celsius:.0f} °C, with throttling at {point:g}, {track.place}")
+
+
+def _doubt_about(track: Track) -> str | None:
+    outlook, (celsius, point) = track.outlook, track.latest
+    by_bmc = track.labels[-1] == "ipmi"
+    if outlook is None or (by_bmc and track.times[-1] - track.began < LEAST_SECONDS_BY_BMC):
+        return "the test was too short to show a trend"
+    if outlook.levels_off is None:
+        rate = 60 * outlook.slope
+        return f"{track.place} is at {celsius:.0f} °C, and still rising {rate:.1f} °C a minute"
+    if max(outlook.at_worst, celsius) >= point - MARGIN_CELSIUS:
+        return f"{track.place} is at {celsius:.0f} °C, and may yet creep up to {point:g}"
+    return None

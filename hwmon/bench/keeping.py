@@ -1,0 +1,76 @@
+"""Telling daemons of a test, and keeping its result where they will find it."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from hwmon.collectors.health import Failed
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.memory.bandwidth import stored
+from hwmon.collectors.memory.bandwidth.notice import Notice
+from hwmon.collectors.memory.bandwidth.stored import Measurement
+from hwmon.model.errors import UserError
+
+
+class Places(NamedTuple):
+    own: str | None  # where this user keeps results; None for a captured tree
+    all: Sequence[str]  # where a daemon might keep its state
+
+
+@contextlib.contextmanager
+def announced(places: Places) -> Iterator[list[Notice]]:
+    with contextlib.ExitStack() as stack:
+        notices = []
+        for directory in dict.fromkeys(map(os.path.realpath, places.all)):
+            try:
+                notices.append(stack.enter_context(contextlib.closing(Notice(directory))))
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE:
+                    raise UserError("another hwmon bench or burn-in is running") from None
+                raise
+        yield notices
+
+
+def _best(measurement: Measurement) -> float:
+    return max(point.bytes_per_second for point in measurement.points)
+
+
+def last_measurement(places: Places, hardware: stored.Hardware) -> Measurement | None:
+    """Of this hardware, in any of the places."""
+    found = []
+    for directory in places.all:
+        with contextlib.suppress(OSError, Failed):
+            found.append(stored.read(directory))
+    valid = (each for each in found if each and not hardware.change_since(each.hardware))
+    return max(valid, key=lambda each: each.measured, default=None)
+
+
+def known_bandwidth(places: Places) -> float | None:
+    last = last_measurement(places, stored.Hardware.of(Host()))
+    return _best(last) if last else None
+
+
+def keep(
+    measurement: Measurement, places: Places, notices: Sequence[Notice], disturbed: bool
+) -> tuple[bool, str]:
+    """Whether it was kept, and a sentence that says where, or why not."""
+    if places.own is None:
+        return False, "Not kept: give --state-dir to keep it with a captured tree."
+    last = last_measurement(places, measurement.hardware)
+    # Too low a bandwidth would make a slow server look as if it were doing well.
+    if disturbed and last and _best(last) > _best(measurement):
+        return False, "Not kept: the test was disturbed, and an earlier one measured more."
+    result = msgspec.json.encode(measurement)
+    daemons = sum(notice.hand_over(result) for notice in notices)
+    try:
+        os.makedirs(places.own, exist_ok=True)
+        stored.write(places.own, measurement)
+    except OSError as error:
+        if daemons:
+            return True, "Handed to the daemon, which keeps it."
+        return False, f"Not kept: cannot write in {places.own}: {error.strerror}."
+    return True, f"Kept in {places.own}" + (", and handed to the daemon." if daemons else ".")

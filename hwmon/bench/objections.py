@@ -1,0 +1,44 @@
+"""Reasons not to load the memory now. `--force` overrides them."""
+
+from collections.abc import Iterator
+
+from hwmon.bench.sight import View, place_of
+from hwmon.collectors.process import tree as process
+from hwmon.collectors.sample import Labels, Metric
+from hwmon.collectors.servers import metrics as server
+
+HOT_HEADROOM = 10.0  # degrees; the founding machine climbed that far in about three minutes
+# Ollama does not say when it is busy. An idle server uses next to no CPU, and a busy one a core.
+BUSY_CORES = 0.5
+WATCH_SECONDS = 2.0  # between the two views that show it: one round of a daemon
+
+
+def busy_servers(before: View, now: View) -> Iterator[str]:
+    def risen(metric: Metric) -> dict[Labels, float]:
+        earlier = before.values(metric)
+        return {k: value - earlier[k] for k, value in now.values(metric).items() if k in earlier}
+
+    seconds = now.time - before.time
+    signs = (now.values(server.BUSY), now.values(server.QUEUED), risen(server.TOKENS))
+    working = {name for sign in signs for (name,), value in sign.items() if value > 0}
+    working |= {name for (name,), cpu in risen(process.CPU).items() if cpu > BUSY_CORES * seconds}
+    loading = {name for (name,), value in now.values(server.LOADING).items() if value}
+    for name in sorted(working | loading):
+        doing = "loading a model" if name in loading else "busy"
+        yield f"the server {name} is {doing}, and it and the test would slow each other"
+
+
+def hot_dimms(view: View) -> Iterator[str]:
+    for subject in view.subjects_of("dimm_throttling"):
+        yield f"the memory is being throttled ({subject})"
+    if dimms := view.dimms():
+        labels, hottest = min(dimms.items(), key=lambda item: item[1].headroom)
+        if hottest.headroom <= HOT_HEADROOM:
+            yield (
+                f"{place_of(labels)} is at {hottest.celsius:.0f} °C, and throttles at "
+                f"{hottest.throttle_point:g} °C"
+            )
+
+
+def has_server(view: View) -> bool:
+    return bool(view.values(process.RESIDENT)) or any(view.values(server.UP).values())

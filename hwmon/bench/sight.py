@@ -1,0 +1,129 @@
+"""The DIMMs and servers during a test, as this process or a daemon sees them.
+
+A daemon is the better witness: it may have privileges that this user lacks, and a second reader
+of the memory controller's counters would compete with it for them.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from hwmon.collectors.base import Collector
+from hwmon.collectors.health import Health
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.memory import dimm
+from hwmon.collectors.sample import Labels, Metric, Sample
+from hwmon.config.settings import Settings
+from hwmon.engine.monitor import Monitor
+from hwmon.history import directory as state
+from hwmon.model import series
+
+TEMPERATURE_SOURCES = ("dimm", "dimm_sensors", "bmc")
+FIRST_WAIT_SECONDS = 20.0  # at most: a BMC's first answer can take that long
+WAIT_SECONDS = 0.5
+_LIKELIEST_TO_MEND = ("failed", "stale", "denied", "unsupported", "disabled")
+
+
+class Reading(NamedTuple):
+    """Of one DIMM."""
+
+    celsius: float
+    throttle_point: float
+
+    @property
+    def headroom(self) -> float:
+        return self.throttle_point - self.celsius
+
+
+class View(NamedTuple):
+    """One round's samples."""
+
+    time: float
+    samples: Sequence[Sample]
+    origin: str = ""  # what they are of, if not this machine
+    sources: Mapping[str, Health] = {}
+
+    def values(self, metric: Metric) -> dict[Labels, float]:
+        return {s.labels: s.value for s in self.samples if s.metric is metric}
+
+    def dimms(self, configured_point: float | None = None) -> dict[Labels, Reading]:
+        points, most = self.values(series.THROTTLE_POINT), configured_point or float("inf")
+        return {
+            labels: Reading(celsius, min(points[labels], most))
+            for labels, celsius in self.values(dimm.TEMPERATURE).items()
+            if labels in points
+        }
+
+    def subjects_of(self, finding: str) -> list[str]:
+        return [subject for id, _, subject in self.values(series.FINDING) if id == finding]
+
+    def why_blind(self) -> str:
+        sources = [self.sources[name] for name in TEMPERATURE_SOURCES if name in self.sources]
+        for state_name in _LIKELIEST_TO_MEND:
+            for source in sources:
+                if source.state == state_name:
+                    return f"{source.reason}. {source.remedy}".strip()
+        return "no source has a temperature that it is sure of."
+
+
+Look = Callable[[], View | None]  # None: the daemon does not answer
+
+
+def place_of(labels: Labels) -> str:
+    """A DIMM in words, such as "socket 1 channel 2"."""
+    name, socket, channel, slot, _ = labels
+    if not (socket and channel):
+        return name
+    return f"socket {socket} channel {channel}" + (f" slot {slot}" if slot not in ("", "0") else "")
+
+
+class OwnSight:
+    def __init__(self, monitor: Monitor) -> None:
+        self.monitor = monitor
+        self._wait = FIRST_WAIT_SECONDS
+
+    def look(self) -> View:
+        snapshot = self.monitor.judge(self.monitor.sampler.round(self._wait)).snapshot
+        self._wait = WAIT_SECONDS
+        return View(snapshot.time, snapshot.samples, snapshot.origin, snapshot.collectors)
+
+
+@contextlib.contextmanager
+def own_sight(
+    host: Host, settings: Settings, collectors: Sequence[type[Collector]]
+) -> Iterator[OwnSight]:
+    monitor = Monitor(host, settings, collectors, one_shot=True)
+    monitor.engine.learned = state.recall_learned(settings, host.live)
+    try:
+        monitor.sampler.open()
+        yield OwnSight(monitor)
+    finally:
+        monitor.sampler.close()
+
+
+class _Sample(msgspec.Struct):
+    name: str
+    labels: dict[str, str]
+    value: float
+
+
+class _Status(msgspec.Struct):
+    time: float
+    samples: list[_Sample]
+    origin: str = ""
+
+
+def view_of_status(document: Mapping[str, Any] | None) -> View | None:
+    """From a daemon's /api/v1/status. It may be of another version, with other series."""
+    try:
+        status = msgspec.convert(document, _Status)
+    except msgspec.ValidationError:
+        return None
+    samples = [
+        metric.sample(sample.value, *(sample.labels.get(name, "") for name in metric.labels))
+        for sample in status.samples
+        if (metric := series.CATALOG.get(sample.name))
+    ]
+    return View(status.time, samples, status.origin)
