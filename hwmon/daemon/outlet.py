@@ -6,6 +6,8 @@ import select
 import threading
 
 MAX_HELD_BYTES = 8 << 20
+WRITE_BYTES = 64 << 10  # what a pipe holds
+DRAIN_SECONDS = 0.2  # at exit: a reader that keeps up needs less, and another is not waited for
 
 
 class Outlet(logging.Handler):
@@ -36,15 +38,15 @@ class Outlet(logging.Handler):
             self._held += data
             self._changed.notify_all()
 
-    def drain(self, timeout: float) -> None:
+    def drain(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._held, timeout)
+            self._changed.wait_for(lambda: not self._held, DRAIN_SECONDS)
 
     def _serve(self) -> None:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._held)
-                data = bytes(self._held[: 1 << 16])
+                data = bytes(self._held[:WRITE_BYTES])
             try:
                 written = os.write(self._descriptor, data)
             except BlockingIOError:

@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from hwmon import __version__
-from hwmon.collectors.health import Unavailable
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.process import delays
-from hwmon.collectors.view import ServerView
+from hwmon.collectors.sample import Sample
+from hwmon.collectors.servers.target import Target
 from hwmon.config.settings import Settings
 from hwmon.config.values import format_address
 from hwmon.daemon import privileges
@@ -27,11 +27,12 @@ from hwmon.model.errors import ConfigError, UserError
 from hwmon.outputs.verdict import headline
 
 if TYPE_CHECKING:
-    from hwmon.supervisor.driver import Driver
-    from hwmon.supervisor.supervisor import Supervisor
+    from hwmon.daemon.supervision import Supervisors
 
-SUPERVISING_TICK_SECONDS, IDLE_TICK_SECONDS = 0.5, 5.0
-LONGEST_GOOD_INTERVAL = 15.0
+SUPERVISING_TICK_SECONDS = 0.5  # how soon a server's death is acted on
+IDLE_TICK_SECONDS = 5.0  # often enough for the fan file's guard, however long the interval
+TICKS_PER_WATCHDOG = 4  # sd_watchdog_enabled(3) asks for two
+LONGEST_GOOD_INTERVAL = 15.0  # the rules' windows need several samples each
 FIXED_AT_START = ("listen", "user", "state_dir", "fan_file")
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def _checked(settings: Settings) -> Settings:
     return settings
 
 
-def _supervised(settings: Settings) -> list[object]:
+def _supervised(settings: Settings) -> list[Target]:
     return [target for target in settings.servers if target.unit or target.command]
 
 
@@ -54,10 +55,7 @@ class Service:
         self._signals = Signals()
         self._manager = ServiceManager()
         self._monitor = Monitor(host, self._settings)
-        self._drivers: dict[str, Driver] = {}
-        self._supervisors: list[Supervisor] = []
-        self._outlets: list[Outlet] = []
-        self._environment: dict[bytes, bytes] = {}
+        self._supervisors: Supervisors | None = None
         self._status = ""
 
     def run(self) -> int:
@@ -65,9 +63,9 @@ class Service:
         try:
             state_dir = self._start_privileged()
             # Only from here on may there be threads and sockets.
-            self._outlets = [Outlet(2)]
-            self._outlets[0].setFormatter(logging.Formatter("hwmon: %(message)s"))
-            logging.getLogger().handlers = [self._outlets[0]]
+            stderr = Outlet(2)
+            stderr.setFormatter(logging.Formatter("hwmon: %(message)s"))
+            logging.getLogger().handlers = [stderr]
             server = HttpServer(self._settings.listen)
             self._pipeline = Pipeline(self._monitor, state_dir, self._signals.wake)
         except BaseException:
@@ -75,7 +73,8 @@ class Service:
             raise
         try:
             log.info("version %s, serving http://%s/", __version__, format_address(server.address))
-            self._start_supervisors()
+            if self._supervisors:
+                self._supervisors.start(stderr)
             self._round()
             server.start(self._pipeline.routes.answer)
             self._manager.say("READY=1")
@@ -83,11 +82,10 @@ class Service:
             return self._loop()
         finally:
             self._manager.say("STOPPING=1")
-            for driver in self._drivers.values():
-                driver.close()
+            if self._supervisors:
+                self._supervisors.close()
             self._pipeline.close()
-            for outlet in self._outlets:
-                outlet.drain(0.2)
+            stderr.drain()
 
     def _start_privileged(self) -> str | None:
         settings = self._settings
@@ -103,7 +101,10 @@ class Service:
             privileges.make_directory_for(user, state_dir)
             self._host.state_directories = (state_dir,)
         self._monitor.sampler.open()
-        self._prepare_drivers()
+        if _supervised(settings):
+            from hwmon.daemon.supervision import Supervisors
+
+            self._supervisors = Supervisors(self._monitor, settings)
         keep = [privileges.CAP_DAC_READ_SEARCH]
         if not settings.is_off("server"):
             keep.append(privileges.CAP_SYS_PTRACE)
@@ -112,47 +113,11 @@ class Service:
         privileges.drop(user, keep)
         return state_dir
 
-    def _prepare_drivers(self) -> None:
-        for target in self._settings.servers:
-            if target.command:
-                from hwmon.supervisor.child import original_environment
-
-                self._environment = original_environment()  # unreadable once the user has changed
-            elif target.unit and target.restart:
-                from hwmon.supervisor.unit import UnitDriver
-
-                try:
-                    self._drivers[target.name] = UnitDriver(target.name, target.unit, self._view)
-                except Unavailable as error:
-                    raise ConfigError(f"cannot supervise {target.unit}: {error}") from None
-
-    def _view(self) -> ServerView:
-        return self._monitor.sampler.view
-
-    def _start_supervisors(self) -> None:
-        engine = self._monitor.engine
-        for target in self._settings.servers:
-            if target.command:
-                from hwmon.supervisor.child import ChildDriver
-                from hwmon.supervisor.policy import Action
-
-                self._outlets.append(Outlet(1))
-                sinks = (self._outlets[1].write, self._outlets[0].write)
-                self._drivers[target.name] = ChildDriver(
-                    target, self._view, self._environment, sinks
-                )
-                self._drivers[target.name].act(Action.START)
-            if driver := self._drivers.get(target.name):
-                from hwmon.supervisor.supervisor import Supervisor
-
-                self._supervisors.append(
-                    Supervisor(target, driver, self._view, engine, self._host.clock.now())
-                )
-
     def _loop(self) -> int:
         due = time.monotonic() + self._settings.interval
         tick = SUPERVISING_TICK_SECONDS if self._supervisors else IDLE_TICK_SECONDS
-        tick = min(tick, (self._manager.watchdog_seconds or tick * 4) / 4)
+        if self._manager.watchdog_seconds:
+            tick = min(tick, self._manager.watchdog_seconds / TICKS_PER_WATCHDOG)
         while not self._signals.stop:
             if self._signals.reload:
                 self._signals.reload = False
@@ -160,6 +125,7 @@ class Service:
                 due = min(due, time.monotonic() + self._settings.interval)
             if (now := time.monotonic()) >= due:
                 self._round()
+                # Keep to the beat, but after a delay do not catch up in a burst.
                 due = max(due + self._settings.interval, now + self._settings.interval / 2)
             if (status := self._supervise()) is not None:
                 return status
@@ -169,8 +135,10 @@ class Service:
         return 0
 
     def _round(self) -> None:
-        self._monitor.sampler.supervised = {s.target.name: s.report() for s in self._supervisors}
-        extra = [sample for supervisor in self._supervisors for sample in supervisor.samples()]
+        extra: list[Sample] = []
+        if self._supervisors:
+            self._monitor.sampler.supervised = self._supervisors.reports()
+            extra += self._supervisors.samples()
         snapshot = self._pipeline.round(extra).snapshot
         if snapshot.status != self._status:
             line = headline(snapshot.document())
@@ -183,12 +151,11 @@ class Service:
 
     def _supervise(self) -> int | None:
         """The exit status, once a child has finished or cannot be started."""
-        for supervisor in self._supervisors:
-            if supervisor.tick(self._host.clock.now(), self._monitor.skew):
-                self._pipeline.save()
-            if supervisor.target.command and supervisor.state.phase in ("finished", "failed"):
-                return int(supervisor.state.phase == "failed")
-        return None
+        if self._supervisors is None:
+            return None
+        if self._supervisors.tick():
+            self._pipeline.save()
+        return self._supervisors.exit_status()
 
     def _reload(self) -> None:
         """Nothing in a file may end the daemon: its child would end with it."""

@@ -23,8 +23,11 @@ from hwmon.supervisor.release import remove_dead_socket
 from hwmon.supervisor.sweeper import Sweeper
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36  # Linux, include/uapi/linux/prctl.h
-TAIL_BYTES, TAIL_LINES = 8192, 15
-SHUTDOWN_STEP_SECONDS = 1.0
+TAIL_BYTES, TAIL_LINES, LINE_CHARACTERS = 8192, 15, 300  # of its log, to say why it ended
+# How long each signal is given when hwmon itself stops, which must take under 3 s.
+SHUTDOWN_SECONDS = {Action.TERMINATE: 1.0, Action.TERMINATE_AGAIN: 1.0, Action.KILL: 0.3}
+SHUTDOWN_POLL_SECONDS = 0.02
+LOG_END_SECONDS = 0.1  # a worker that is still alive holds the log open, so the wait is bounded
 _MEANT_FOR_HWMON = (b"NOTIFY_SOCKET", b"WATCHDOG_USEC", b"WATCHDOG_PID", b"HWMON_API_KEY")
 Sink = Callable[[bytes], None]
 
@@ -113,25 +116,29 @@ class ChildDriver:
         stated = launch.stated_endpoint("llama", command, self._environment)
         remove_dead_socket(self._target.url or stated)
         self._exit_status, self._tail = None, b""
-        pipes = [os.pipe(), os.pipe()]
+        (read_stdout, stdout), (read_stderr, stderr) = os.pipe(), os.pipe()
         try:
             self._child = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
-                stdout=pipes[0][1],
-                stderr=pipes[1][1],
+                stdout=stdout,
+                stderr=stderr,
                 env=self._environment,
                 start_new_session=True,
-                # If hwmon is killed, nobody drains the server's log. This hook takes no lock.
+                # It must die with hwmon, or it would block on a log that nobody drains.
+                # The hook takes no lock, and so is safe between fork and exec.
                 preexec_fn=partial(call_libc, "prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0),  # noqa: PLW1509
             )
             self._sweeper.guard(self._child.pid, ())
         except OSError as error:
             self._exit_status = NOT_EXECUTABLE
             self._tail = os.fsencode(f"{command[0]}: {error.strerror}")
-        for _, write_end in pipes:
-            os.close(write_end)
-        self._pumps = [pump(pipes[n][0], partial(self._pass_on, n), "server log") for n in (0, 1)]
+        os.close(stdout)
+        os.close(stderr)
+        self._pumps = [
+            pump(descriptor, partial(self._pass_on, stream), "server log")
+            for stream, descriptor in enumerate((read_stdout, read_stderr))
+        ]
 
     def _pass_on(self, stream: int, data: bytes) -> None:
         self._sinks[stream](data)
@@ -146,25 +153,25 @@ class ChildDriver:
         text = self._tail.decode(errors="replace")
         for key in launch.secrets(self._target.command, self._environment):
             text = text.replace(key, "[key]")
-        lines = [printable(line, 300) for line in text.splitlines() if line.strip()]
+        lines = [printable(line, LINE_CHARACTERS) for line in text.splitlines() if line.strip()]
         return tuple(lines[-TAIL_LINES:])
 
     def _await_logs(self) -> None:
         for thread in self._pumps:
-            thread.join(0.1)
+            thread.join(LOG_END_SECONDS)
 
     def close(self) -> None:
-        """The child does not outlive hwmon, which has 3 s in all to stop."""
+        """The child does not outlive hwmon."""
         self._stop()
         self._sweeper.close()
 
     def _stop(self) -> None:
-        for action in (Action.TERMINATE, Action.TERMINATE_AGAIN, Action.KILL):
+        for action, seconds in SHUTDOWN_SECONDS.items():
             self.act(action)
-            give_up = time.monotonic() + SHUTDOWN_STEP_SECONDS / (3 if action is Action.KILL else 1)
+            give_up = time.monotonic() + seconds
             while time.monotonic() < give_up:
                 seen = self.observe(0)
                 if seen.instance is None and not seen.remnants:
                     self._await_logs()
                     return
-                time.sleep(0.02)
+                time.sleep(SHUTDOWN_POLL_SECONDS)

@@ -8,9 +8,10 @@ from hwmon.config.settings import Supervision
 
 SETTLED_SECONDS = 10.0  # a program that never answers HTTP has started once it has lived this long
 START_SECONDS = 15.0  # for a started unit to show a process
-MAX_FAILED_STARTS = 3
+MAX_FAILED_STARTS = 3  # one or two may be a port or a GPU that was not yet free
 NOT_EXECUTABLE = 127  # a shell's status for a missing program; trying again cannot help
-MAX_RELEASE_SECONDS = 120.0
+MAX_RELEASE_SECONDS = 120.0  # after that, whatever holds the port or memory is not the old server
+# The wait before a start is 1 s, doubled for each recent restart.
 MAX_BACK_OFF_SECONDS = 60.0
 BACK_OFF_MEMORY_SECONDS = 600.0
 
@@ -22,6 +23,26 @@ class Action(Enum):
     KILL = "kill"
 
 
+class Phase(str, Enum):
+    STARTING = "starting"  # it has not answered yet
+    RUNNING = "running"
+    STOPPING = "stopping"  # being signalled, until none of its processes is left
+    RELEASING = "releasing"  # gone, but its port or memory is not yet free
+    WAITING = "waiting"  # backing off before the next start
+    EXHAUSTED = "exhausted"  # dead, with the budget of restarts spent
+    STOPPED = "stopped"  # by an operator
+    FAILED = "failed"  # it cannot start
+    FINISHED = "finished"  # the command exited 0 without ever serving
+
+
+class Reason(str, Enum):
+    """For a restart."""
+
+    EXITED = "exited"
+    HUNG = "hung"
+    OFF_GPU = "off_gpu"
+
+
 @dataclass(frozen=True)
 class Observation:
     now: float
@@ -29,8 +50,8 @@ class Observation:
     exit_status: int | None = None  # of the last one, where known; negative for a signal
     remnants: bool = False  # other processes of its tree
     released: bool = True  # its port and memory
-    up: bool = False
-    answering: bool = False
+    up: bool = False  # neither loading nor known to be down
+    answering: bool = False  # and its replies make sense
     hung: bool = False
     off_gpu: bool = False
     throttling: bool = False
@@ -40,19 +61,18 @@ class Observation:
 
 @dataclass(frozen=True)
 class State:
-    # starting, running, stopping, releasing, waiting, exhausted, stopped, failed or finished
-    phase: str = "starting"
+    phase: Phase = Phase.STARTING
     since: float = 0.0
     instance: int | None = None
     answered: bool = False
-    reason: str = ""  # for the restart under way: exited, hung or off_gpu
-    signals: int = 0
+    reason: Reason = Reason.EXITED  # for the restart under way
+    signals: int = 0  # sent in that restart
     failed_starts: int = 0
     has_run: bool = False  # any instance, since hwmon started
-    finished: bool = False
-    restarts: tuple[float, ...] = ()
+    finished: bool = False  # it exited 0 without ever answering
+    restarts: tuple[float, ...] = ()  # their times, within the window
 
-    def to(self, phase: str, now: float) -> "State":
+    def to(self, phase: Phase, now: float) -> "State":
         return replace(self, phase=phase, since=now)
 
 
@@ -64,26 +84,28 @@ def step(state: State, seen: Observation, limits: Supervision) -> Step:
     state = replace(state, restarts=recent)
     if seen.instance is not None and seen.instance != state.instance:
         # systemd carries a restart through by itself once hwmon has asked for it.
-        ours = state.phase in ("stopping", "releasing") and state.reason != "exited"
-        state = _charge(state, seen.now) if ours else state
+        asked_for = (
+            state.phase in (Phase.STOPPING, Phase.RELEASING) and state.reason is not Reason.EXITED
+        )
+        state = _charge(state, seen.now) if asked_for else state
         return _begin(state, seen.now, seen.instance), None
-    if state.phase == "stopping":
+    if state.phase is Phase.STOPPING:
         return _stopping(state, seen, limits)
     if seen.stopped_on_purpose:
-        return (state if state.phase == "stopped" else state.to("stopped", seen.now)), None
+        return (state if state.phase is Phase.STOPPED else state.to(Phase.STOPPED, seen.now)), None
     if seen.in_other_hands:
         return state, None
-    if state.phase in ("starting", "running", "stopped"):
+    if state.phase in (Phase.STARTING, Phase.RUNNING, Phase.STOPPED):
         return _alive(state, seen, limits) if seen.instance else _died(state, seen)
-    if state.phase == "releasing":
+    if state.phase is Phase.RELEASING:
         return _releasing(state, seen, limits), None
-    if state.phase in ("waiting", "exhausted"):
+    if state.phase in (Phase.WAITING, Phase.EXHAUSTED):
         return _waiting(state, seen, limits)
     return state, None
 
 
 def _begin(state: State, now: float, instance: int | None) -> State:
-    return replace(state.to("starting", now), instance=instance, answered=False, signals=0)
+    return replace(state.to(Phase.STARTING, now), instance=instance, answered=False, signals=0)
 
 
 def _charge(state: State, now: float) -> State:
@@ -93,14 +115,20 @@ def _charge(state: State, now: float) -> State:
 def _alive(state: State, seen: Observation, limits: Supervision) -> Step:
     state = replace(state, answered=state.answered or seen.answering)
     settled = seen.up and seen.now - state.since >= SETTLED_SECONDS
-    if state.phase != "running" and (seen.answering or settled):
-        state = replace(state.to("running", seen.now), failed_starts=0, has_run=True)
-    reason = "hung" if seen.hung else "off_gpu" if seen.off_gpu and limits.restart_off_gpu else ""
+    if state.phase is not Phase.RUNNING and (seen.answering or settled):
+        state = replace(state.to(Phase.RUNNING, seen.now), failed_starts=0, has_run=True)
+    reason = _reason_to_stop(seen, limits)
     # Throttled memory can look like a hang, and a restart would only hide it. Nor is a server
     # stopped that could not be started again.
-    if not reason or seen.throttling or len(state.restarts) >= limits.max_restarts:
+    if reason is None or seen.throttling or len(state.restarts) >= limits.max_restarts:
         return state, None
-    return replace(state.to("stopping", seen.now), reason=reason, signals=1), Action.TERMINATE
+    return replace(state.to(Phase.STOPPING, seen.now), reason=reason, signals=1), Action.TERMINATE
+
+
+def _reason_to_stop(seen: Observation, limits: Supervision) -> Reason | None:
+    if seen.hung:
+        return Reason.HUNG
+    return Reason.OFF_GPU if seen.off_gpu and limits.restart_off_gpu else None
 
 
 def _died(state: State, seen: Observation) -> Step:
@@ -108,11 +136,12 @@ def _died(state: State, seen: Observation) -> Step:
     if never_appeared and seen.now - state.since < START_SECONDS:
         return state, None
     killed = seen.exit_status in (-signal.SIGKILL, -signal.SIGTERM)
-    failures = state.failed_starts + (state.phase != "running" and not killed)
+    failed_to_start = state.phase is not Phase.RUNNING and not killed
+    failures = state.failed_starts + int(failed_to_start)
     hopeless = seen.exit_status == NOT_EXECUTABLE and not state.has_run
     state = replace(
-        state.to("stopping", seen.now),
-        reason="exited",
+        state.to(Phase.STOPPING, seen.now),
+        reason=Reason.EXITED,
         signals=1,
         finished=seen.exit_status == 0 and not state.answered,
         failed_starts=MAX_FAILED_STARTS if hopeless else failures,
@@ -122,7 +151,7 @@ def _died(state: State, seen: Observation) -> Step:
 
 def _stopping(state: State, seen: Observation, limits: Supervision) -> Step:
     if seen.instance is None and not seen.remnants:
-        return state.to("releasing", seen.now), None
+        return state.to(Phase.RELEASING, seen.now), None
     if seen.now - state.since < limits.stop_timeout:
         return state, None
     # SIGKILL is repeated, for workers forked meanwhile; freeing pinned memory takes a while.
@@ -132,19 +161,21 @@ def _stopping(state: State, seen: Observation, limits: Supervision) -> Step:
 
 def _releasing(state: State, seen: Observation, limits: Supervision) -> State:
     if state.finished:
-        return state.to("finished", seen.now)
-    # Whoever has just typed a bad command is told now, not when the budget next allows a try.
+        return state.to(Phase.FINISHED, seen.now)
+    # A command that has never run is probably mistyped. If no restart can follow, say so at once.
     last_try = not state.has_run and (limits.dry_run or len(state.restarts) >= limits.max_restarts)
     if state.failed_starts >= (1 if last_try else MAX_FAILED_STARTS):
-        return state.to("failed", seen.now)
+        return state.to(Phase.FAILED, seen.now)
     if seen.released or seen.now - state.since >= MAX_RELEASE_SECONDS:
-        return state.to("waiting", seen.now)
+        return state.to(Phase.WAITING, seen.now)
     return state
 
 
 def _waiting(state: State, seen: Observation, limits: Supervision) -> Step:
     if len(state.restarts) >= limits.max_restarts:
-        return (state if state.phase == "exhausted" else state.to("exhausted", seen.now)), None
+        return (
+            state if state.phase is Phase.EXHAUSTED else state.to(Phase.EXHAUSTED, seen.now)
+        ), None
     lately = sum(seen.now - time < BACK_OFF_MEMORY_SECONDS for time in state.restarts)
     if seen.now - state.since < min(2**lately, MAX_BACK_OFF_SECONDS):
         return state, None

@@ -2,26 +2,24 @@
 
 import contextlib
 import os
-import socket
 import stat
 
 import psutil
 
+from hwmon.collectors.servers.transport.connection import connect
 from hwmon.collectors.servers.transport.endpoint import Endpoint
 
-FREED_BYTES_PER_SECOND = 256 << 20
-STEADY_SECONDS = 0.4
+FREED_BYTES_PER_SECOND = 256 << 20  # a dead server frees gigabytes a second; other work, far less
+# Two readings of free memory are compared if they are between these apart.
+MIN_GAP_SECONDS, MAX_GAP_SECONDS = 0.4, 5.0
+PROBE_SECONDS = 0.2  # the address is on this machine, and the sampling loop waits
 
 
 def is_listening(endpoint: Endpoint) -> bool:
     try:
-        if endpoint.port is not None:
-            socket.create_connection((endpoint.host, endpoint.port), 0.2).close()
-        else:
-            with socket.socket(socket.AF_UNIX) as probe:
-                probe.settimeout(0.2)
-                probe.connect(endpoint.host)
+        connect(endpoint, PROBE_SECONDS).close()
     except OSError as error:
+        # A full backlog, or a socket that hwmon may not use, is still somebody's.
         return isinstance(error, TimeoutError | BlockingIOError | PermissionError)
     return True
 
@@ -38,13 +36,12 @@ class MemoryRelease:
     """Pinned memory goes on being freed after its process has gone."""
 
     def __init__(self) -> None:
-        self._last: tuple[float, int] | None = None
+        self._read_at, self._available = float("-inf"), 0
 
     def is_over(self, now: float) -> bool:
-        last, available = self._last, psutil.virtual_memory().available
-        if last and now - last[0] < STEADY_SECONDS:
+        available = psutil.virtual_memory().available
+        gap, freed = now - self._read_at, available - self._available
+        if gap < MIN_GAP_SECONDS:
             return False
-        self._last = (now, available)
-        if last is None or now - last[0] > 5:
-            return False
-        return available - last[1] < FREED_BYTES_PER_SECOND * (now - last[0])
+        self._read_at, self._available = now, available
+        return gap <= MAX_GAP_SECONDS and freed < FREED_BYTES_PER_SECOND * gap

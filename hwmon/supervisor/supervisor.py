@@ -1,134 +1,125 @@
 """Joins the policy to one server: gathers what is seen, and carries out what is decided."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
-from hwmon.collectors.gpu import metrics as gpu
-from hwmon.collectors.sample import Metric, Sample
-from hwmon.collectors.servers import metrics
+from hwmon.collectors.sample import Sample
 from hwmon.collectors.servers.target import Target
-from hwmon.collectors.view import ServerView, Supervised
+from hwmon.collectors.view import Supervised
 from hwmon.model import series
-from hwmon.rules.engine import Engine
-from hwmon.supervisor.budget import Ledger
 from hwmon.supervisor.driver import Driver
-from hwmon.supervisor.policy import Action, Observation, State, step
+from hwmon.supervisor.policy import Action, Observation, Phase, Reason, State, step
 from hwmon.supervisor.release import MemoryRelease, is_listening, remove_dead_socket
+from hwmon.supervisor.situation import Situation, Vitals
 
-REASONS = {"exited": "it has exited", "hung": "it is hung", "off_gpu": "it has left the GPU"}
+REASONS = {
+    Reason.EXITED: "it has exited",
+    Reason.HUNG: "it is hung",
+    Reason.OFF_GPU: "it has left the GPU",
+}
 log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(
-        self,
-        target: Target,
-        driver: Driver,
-        view: Callable[[], ServerView],
-        engine: Engine,
-        now: float,
-    ) -> None:
+    def __init__(self, target: Target, driver: Driver, now: float) -> None:
         self.target, self.driver = target, driver
         self.state = State(since=now)
-        self._view, self._engine = view, engine
         self._stopped_pid: int | None = None
-        self._endpoint = target.url
+        self._endpoint = target.url  # the last known, which outlives the server
         self._began = now  # of the present instance
-        self._counts = dict.fromkeys(REASONS, 0)
+        self._counts = dict.fromkeys(Reason, 0)
         self._memory = MemoryRelease()
-        self._ledger = Ledger(target.name)
-        self._withheld = False
+        self._withheld = False  # whether a dry run has logged the restart that is due
 
-    def tick(self, now: float, skew: float) -> bool:
-        """True if the restart budget changed, and so needs saving."""
-        name, limits = self.target.name, self._engine.settings.supervisor
-        spent = self._ledger.recall(self._engine.learned, now, skew)
-        before = replace(self.state, restarts=spent)
-        seen = self._observe(now)
-        after, action = step(before, seen, limits)
-        if limits.dry_run and action and (after.reason != "exited" or action is Action.START):
-            if not self._withheld:
-                log.warning("%s: dry run: would restart it, as %s", name, REASONS[after.reason])
-            self._withheld = True
-            return False
+    def tick(self, now: float, situation: Situation) -> tuple[float, ...]:
+        """Takes one step. Returns the times of the restarts that count against the budget."""
+        before = replace(self.state, restarts=situation.restarts)
+        seen = self._observe(now, situation)
+        after, action = step(before, seen, situation.limits)
+        # Even a dry run clears away the workers of a server that has exited.
+        is_restart = action is Action.START or (action and after.reason is not Reason.EXITED)
+        if situation.limits.dry_run and is_restart:
+            self._withhold(after.reason)
+            return before.restarts
         self.state, self._withheld = after, False
         if after.instance != before.instance or action is Action.START:
             self._began = now
-        if after.phase != before.phase:
+        if after.phase is not before.phase:
             self._announce(after, seen)
+        if action:
+            self._carry_out(action, seen)
+        if after.restarts.count(now) > before.restarts.count(now):
+            self._counts[after.reason] += 1
+        return self._charged_restarts()
+
+    def _withhold(self, reason: Reason) -> None:
+        if not self._withheld:
+            log.warning("%s: dry run: would restart it, as %s", self.target.name, REASONS[reason])
+        self._withheld = True
+
+    def _carry_out(self, action: Action, seen: Observation) -> None:
         if action is Action.START:
             remove_dead_socket(self._endpoint)
         if action is Action.TERMINATE and seen.instance:
             self._stopped_pid = seen.instance
-        if action:
-            self.driver.act(action)
-        spent = after.restarts
-        if spent.count(now) > before.restarts.count(now):
-            self._counts[after.reason] += 1
-        elif after.phase == "failed" and self.target.command and not after.has_run:
-            # Tries at a mistyped command do not count against the corrected one.
-            spent = spent[: max(len(spent) - sum(self._counts.values()), 0)]
-        return self._ledger.record(self._engine.learned, spent, skew)
+        self.driver.act(action)
 
-    def _observe(self, now: float) -> Observation:
-        name, found = self.target.name, self._engine.open
-        server = next((s for s in self._view().servers if s.name == name), None)
-        self._endpoint = (server and server.endpoint) or self._endpoint
+    def _charged_restarts(self) -> tuple[float, ...]:
+        """Tries at a mistyped command do not count against the corrected one."""
+        restarts = self.state.restarts
+        never_ran = self.state.phase is Phase.FAILED and not self.state.has_run
+        if never_ran and self.target.command:
+            tries = sum(self._counts.values())
+            return restarts[: max(len(restarts) - tries, 0)]
+        return restarts
+
+    def _observe(self, now: float, situation: Situation) -> Observation:
+        server, vitals = situation.server, situation.vitals
+        if server and server.endpoint:
+            self._endpoint = server.endpoint
         seen = self.driver.observe(now)
-        current = server is not None and seen.instance in server.pids
-
-        def value(metric: Metric) -> float | None:
-            """What was read before this instance began is about the last one."""
-            series = self._engine.history.get(metric, name)
-            return series.last if current and series and series.times[-1] > self._began else None
-
-        up = value(metrics.UP)
+        is_this_instance = server is not None and seen.instance in server.pids
+        if not is_this_instance or vitals.read_at <= self._began:
+            vitals = Vitals()  # they are the last instance's
         return replace(
             seen,
-            released=self.state.phase != "releasing" or self._is_released(now),
-            # A program whose replies make no sense to hwmon has started all the same.
-            up=up != 0 and value(metrics.LOADING) == 0,
-            answering=bool(up) and value(metrics.SLEEPING) is not None,
-            hung=bool(value(metrics.STALLED)) and ("server_hung", name) in found,
-            off_gpu=bool(up) and ("server_off_gpu", name) in found,
-            throttling=any(id == "dimm_throttling" for id, _ in found),
+            released=self.state.phase is not Phase.RELEASING or self._is_released(now, situation),
+            up=vitals.up,
+            answering=vitals.answering,
+            hung=vitals.hung,
+            off_gpu=vitals.off_gpu,
+            throttling=situation.throttling,
         )
 
-    def _is_released(self, now: float) -> bool:
+    def _is_released(self, now: float, situation: Situation) -> bool:
         # If the server never answered, the port may be someone else's, and will not come free.
         endpoint = self._endpoint if self.state.answered else None
         if endpoint and endpoint.is_local and is_listening(endpoint):
             return False
-        freeing = any(
-            used.rise(1) < -(256 << 20)
-            for used in self._engine.history.all(gpu.MEMORY_USED).values()
-        )
-        return self._memory.is_over(now) and not freeing
+        return self._memory.is_over(now) and not situation.gpu_memory_is_falling
 
     def _announce(self, state: State, seen: Observation) -> None:
         name = self.target.name
-        if state.phase == "stopping" and not state.finished:
+        if state.phase is Phase.STOPPING and not state.finished:
             status = "" if seen.exit_status is None else f" with status {seen.exit_status}"
             log.warning("%s: %s%s", name, REASONS[state.reason], status)
-        elif state.phase == "exhausted":
+        elif state.phase is Phase.EXHAUSTED:
             log.error(
                 "%s: not restarting it yet: its budget of %d is spent", name, len(state.restarts)
             )
-        elif state.phase == "failed":
+        elif state.phase is Phase.FAILED:
             words = "\n  ".join(self.driver.last_words())
             log.error("%s: it cannot start, and hwmon has given up:\n  %s", name, words)
-        elif state.phase in ("starting", "running", "stopped", "finished"):
-            log.info(
-                "%s: %s",
-                name,
-                "stopped by an operator" if state.phase == "stopped" else state.phase,
-            )
+        elif state.phase is Phase.STOPPED:
+            log.info("%s: stopped by an operator", name)
+        elif state.phase in (Phase.STARTING, Phase.RUNNING, Phase.FINISHED):
+            log.info("%s: %s", name, state.phase.value)
 
     def report(self) -> Supervised:
         return self.driver.report()._replace(stopped_pid=self._stopped_pid)
 
     def samples(self) -> Iterator[Sample]:
-        yield series.SUPERVISOR.sample(1, self.target.name, self.state.phase)
+        yield series.SUPERVISOR.sample(1, self.target.name, self.state.phase.value)
         for reason, count in self._counts.items():
-            yield series.RESTARTS.sample(count, self.target.name, reason)
+            yield series.RESTARTS.sample(count, self.target.name, reason.value)

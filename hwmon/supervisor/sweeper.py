@@ -5,17 +5,21 @@ The kernel's parent-death signal reaches only a direct child, not a wrapper's se
 
 import contextlib
 import os
-import select
 import subprocess
 from collections.abc import Iterable
 
 from hwmon.collectors.host.procfs import live_stat
 
-# A shell costs a tenth of a second Python. It keeps the last line that it was sent, and acts when
-# its input ends. Start times (field 22) keep it from a process that has taken over a PID.
+EXIT_SECONDS = 0.2  # enough with nothing left to kill; otherwise it goes on by itself
+
+# A shell costs a tenth of a second Python. It waits for its input to end, which is when hwmon
+# does, and then reads a line from the file that is its output: `GROUP PID:START PID:START ...`.
+# Start times (field 22 of proc_pid_stat(5)) keep it from a process that has taken over a PID.
 _SCRIPT = """
 trap '' HUP INT TERM
-while read -r line; do last=$line; done
+exec 3<&1 >/dev/null
+read -r _
+read -r last <&3
 set -f -- $last
 group=$1
 for entry in ${last#"$group"}; do
@@ -32,12 +36,12 @@ class Sweeper:
         self._told: tuple[int | None, tuple[int, ...]] = (None, ())
         self._process: subprocess.Popen[bytes] | None = None
         read_end, self._pipe = os.pipe()
-        os.set_blocking(self._pipe, False)
+        self._list = os.memfd_create("hwmon-sweeper")  # a pipe would limit its length
         with contextlib.suppress(OSError):  # an image without a shell ends with its PID 1 anyway
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", _SCRIPT, "hwmon-sweeper"],
                 stdin=read_end,
-                stdout=subprocess.DEVNULL,
+                stdout=self._list,
                 stderr=subprocess.DEVNULL,
                 env={"PATH": os.defpath},
                 preexec_fn=os.setpgrp,  # noqa: PLW1509 - so that it outlives a kill of hwmon's group
@@ -50,14 +54,14 @@ class Sweeper:
         if not self._process or self._process.poll() is not None or wanted == self._told:
             return
         entries = (f"{pid}:{stat.start_ticks}" for pid in wanted[1] if (stat := live_stat(pid)))
-        # A write of up to PIPE_BUF is all or nothing. An entry cut short matches no process.
-        line = " ".join([str(group or 0), *entries]).encode()[: select.PIPE_BUF - 1]
+        line = " ".join([str(group or 0), *entries])
         with contextlib.suppress(OSError):
-            os.write(self._pipe, line + b"\n")
+            os.pwrite(self._list, f"{line}\n".encode(), 0)  # what follows the line is never read
             self._told = wanted
 
     def close(self) -> None:
         os.close(self._pipe)
+        os.close(self._list)
         with contextlib.suppress(subprocess.TimeoutExpired):
             if self._process:
-                self._process.wait(0.2)
+                self._process.wait(EXIT_SECONDS)

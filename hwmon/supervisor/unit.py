@@ -11,6 +11,7 @@ from hwmon.collectors.sample import printable
 from hwmon.collectors.view import ServerView, Supervised
 from hwmon.supervisor.policy import Action, Observation
 
+COMMAND_SECONDS = 30  # systemctl only queues a job, so this is for a bus that has hung
 log = logging.getLogger(__name__)
 
 # Signal only a unit that is still stopping: by now there may be a new server in its place.
@@ -33,8 +34,8 @@ class UnitDriver:
             Action.KILL: ["sh", "-c", _SIGNAL, "sh", systemctl, unit, "KILL"],
         }
         self._actions = list(commands)
-        self._menu = CommandMenu(list(commands.values()), deadline=30)
-        self._queue: deque[Action] = deque(maxlen=4)
+        self._menu = CommandMenu(list(commands.values()), deadline=COMMAND_SECONDS)
+        self._queue: deque[Action] = deque(maxlen=len(Action))
         self._worker = Worker(f"restart {name}", self._carry_out)
 
     def observe(self, now: float) -> Observation:
@@ -44,9 +45,9 @@ class UnitDriver:
         unit = self._view().units.get(self._name)
         if unit is None:
             return Observation(now, None, in_other_hands=True)
-        changing = unit.active not in ("inactive", "failed") and (
-            unit.active != "active" or not unit.pid
-        )
+        is_down = unit.active in ("inactive", "failed")
+        is_running = unit.active == "active" and bool(unit.pid)
+        changing = not (is_down or is_running)
         return Observation(
             now, unit.pid, stopped_on_purpose=unit.stopped_on_purpose, in_other_hands=changing
         )

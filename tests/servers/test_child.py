@@ -2,10 +2,12 @@
 
 import json
 import os
+import subprocess
 import sys
 
 import pytest
 
+from hwmon.supervisor.sweeper import Sweeper
 from tests.servers.harness import PATIENCE, Supervised
 from tests.support.llama import llama_command
 from tests.support.running import eventually, free_port, hwmon
@@ -70,3 +72,20 @@ def test_the_report_of_a_failed_start_hides_keys(tmp_path, flag):
     result = run(tmp_path, "sh", "-c", script, "sh", *flag.split())
     assert "cannot use" in result.stderr
     assert "s3cret" not in result.stderr
+
+
+def test_the_sweeper_ends_hundreds_of_workers_and_none_that_it_was_told_to_forget():
+    spared, *workers = [
+        subprocess.Popen(["sleep", "600"], start_new_session=True) for _ in range(601)
+    ]
+    try:
+        sweeper = Sweeper()
+        sweeper.guard(None, [process.pid for process in (*workers, spared)])
+        sweeper.guard(None, [worker.pid for worker in workers])
+        sweeper.close()  # to the sweeper, the same as hwmon's death
+        eventually(lambda: all(worker.poll() is not None for worker in workers), PATIENCE)
+        assert spared.poll() is None
+    finally:
+        for process in (spared, *workers):
+            process.kill()
+            process.wait()

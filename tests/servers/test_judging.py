@@ -10,6 +10,7 @@ from hwmon.collectors.servers import metrics
 from hwmon.collectors.servers.target import Target
 from hwmon.config.settings import Settings
 from hwmon.daemon.outlet import MAX_HELD_BYTES, Outlet
+from hwmon.daemon.supervision import situation_of
 from hwmon.model.findings import CRITICAL, Finding
 from hwmon.rules.engine import Engine
 from hwmon.rules.server.health import server_hung
@@ -85,29 +86,33 @@ class Driver:
 @pytest.fixture
 def parts():
     engine, driver = Engine(Settings(), {}), Driver()
-    supervisor = Supervisor(Target("s"), driver, lambda: view_of(7), engine, 0)
-    supervisor.tick(0, 0)
+    supervisor = Supervisor(Target("s"), driver, 0)
+
+    def tick(now):
+        supervisor.tick(now, situation_of(engine, view_of(7), "s"))
+
+    tick(0)
     judge(engine, 1, HUNG)
-    return engine, driver, supervisor
+    return engine, driver, tick
 
 
 def test_while_dimms_throttle_the_advice_is_airflow_and_the_server_stays_up(parts):
-    engine, driver, supervisor = parts
+    engine, driver, tick = parts
     engine.open[HOT.key] = HOT
     engine.context.found.append(HOT)
-    supervisor.tick(2, 0)
+    tick(2)
     assert driver.actions == []
     assert "fan" in next(server_hung(engine.context)).remedy
     del engine.open[HOT.key]
-    supervisor.tick(3, 0)
+    tick(3)
     assert driver.actions == [Action.TERMINATE]
 
 
 def test_a_new_process_is_not_blamed_for_the_last_one_s_hang(parts):
-    engine, driver, supervisor = parts
+    engine, driver, tick = parts
     driver.pid = 8
     for now in (2, 3, 4):
-        supervisor.tick(now, 0)
+        tick(now)
         assert judge(engine, now + 0.5, HUNG) == {"server_hung"}
     assert driver.actions == []
 

@@ -9,13 +9,16 @@ from hypothesis import strategies as st
 from hwmon.collectors.servers.watch.stall import COMPUTING_DISCOUNT, StallClock
 from hwmon.config.settings import Supervision
 from hwmon.supervisor.budget import Ledger
-from hwmon.supervisor.policy import Action, Observation, State, step
+from hwmon.supervisor.policy import Action, Observation, Phase, Reason, State, step
 
 LIMITS = Supervision()
-RUNNING = State("running", instance=7, answered=True, has_run=True)
-LOADING = State("starting", instance=7)
-STOPPING = replace(RUNNING, phase="stopping", reason="hung", signals=1)
-RELEASING, WAITING = replace(STOPPING, phase="releasing"), replace(STOPPING, phase="waiting")
+RUNNING = State(Phase.RUNNING, instance=7, answered=True, has_run=True)
+LOADING = State(Phase.STARTING, instance=7)
+STOPPING = replace(RUNNING, phase=Phase.STOPPING, reason=Reason.HUNG, signals=1)
+RELEASING, WAITING = (
+    replace(STOPPING, phase=Phase.RELEASING),
+    replace(STOPPING, phase=Phase.WAITING),
+)
 SPENT = (0.0,) * 5
 GONE = {"instance": None}
 
@@ -23,40 +26,45 @@ GONE = {"instance": None}
 @pytest.mark.parametrize(
     ("state", "seen", "phase", "action"),
     [
-        (LOADING, {"now": 9000}, "starting", None),
-        (LOADING, {"answering": True}, "running", None),
-        (LOADING, {"up": True, "now": 10}, "running", None),
-        (LOADING, GONE | {"exit_status": 0}, "stopping", None),
-        (RUNNING, {"hung": True}, "stopping", Action.TERMINATE),
-        (RUNNING, {"hung": True, "throttling": True}, "running", None),
-        (RUNNING, {"hung": True, "in_other_hands": True}, "running", None),
-        (RUNNING, {"off_gpu": True}, "running", None),
-        (replace(RUNNING, restarts=SPENT), {"hung": True}, "running", None),
-        (RUNNING, GONE | {"remnants": True}, "stopping", Action.TERMINATE),
-        (RUNNING, GONE | {"stopped_on_purpose": True}, "stopped", None),
-        (WAITING, GONE | {"stopped_on_purpose": True}, "stopped", None),
-        (replace(RUNNING, phase="stopped"), {"instance": 8}, "starting", None),
-        (STOPPING, {"now": 9}, "stopping", None),
-        (STOPPING, {"now": 10}, "stopping", Action.TERMINATE_AGAIN),
-        (replace(STOPPING, signals=2), {"now": 10}, "stopping", Action.KILL),
+        (LOADING, {"now": 9000}, Phase.STARTING, None),
+        (LOADING, {"answering": True}, Phase.RUNNING, None),
+        (LOADING, {"up": True, "now": 10}, Phase.RUNNING, None),
+        (LOADING, GONE | {"exit_status": 0}, Phase.STOPPING, None),
+        (RUNNING, {"hung": True}, Phase.STOPPING, Action.TERMINATE),
+        (RUNNING, {"hung": True, "throttling": True}, Phase.RUNNING, None),
+        (RUNNING, {"hung": True, "in_other_hands": True}, Phase.RUNNING, None),
+        (RUNNING, {"off_gpu": True}, Phase.RUNNING, None),
+        (replace(RUNNING, restarts=SPENT), {"hung": True}, Phase.RUNNING, None),
+        (RUNNING, GONE | {"remnants": True}, Phase.STOPPING, Action.TERMINATE),
+        (RUNNING, GONE | {"stopped_on_purpose": True}, Phase.STOPPED, None),
+        (WAITING, GONE | {"stopped_on_purpose": True}, Phase.STOPPED, None),
+        (replace(RUNNING, phase=Phase.STOPPED), {"instance": 8}, Phase.STARTING, None),
+        (STOPPING, {"now": 9}, Phase.STOPPING, None),
+        (STOPPING, {"now": 10}, Phase.STOPPING, Action.TERMINATE_AGAIN),
+        (replace(STOPPING, signals=2), {"now": 10}, Phase.STOPPING, Action.KILL),
         (
             replace(STOPPING, signals=3),
             GONE | {"now": 10, "remnants": True},
-            "stopping",
+            Phase.STOPPING,
             Action.KILL,
         ),
-        (STOPPING, GONE, "releasing", None),
-        (RELEASING, GONE | {"released": False}, "releasing", None),
-        (replace(RELEASING, answered=False), GONE | {"released": False}, "releasing", None),
-        (RELEASING, GONE | {"released": False, "now": 120}, "waiting", None),
-        (replace(RELEASING, finished=True), GONE, "finished", None),
-        (replace(RELEASING, failed_starts=3), GONE, "failed", None),
-        (replace(RELEASING, failed_starts=1, restarts=SPENT), GONE, "waiting", None),
-        (replace(RELEASING, failed_starts=1, restarts=SPENT, has_run=False), GONE, "failed", None),
-        (WAITING, GONE | {"now": 0.9}, "waiting", None),
-        (WAITING, GONE, "starting", Action.START),
-        (replace(WAITING, restarts=SPENT), GONE | {"now": 3599}, "exhausted", None),
-        (replace(WAITING, restarts=SPENT), GONE | {"now": 3600}, "starting", Action.START),
+        (STOPPING, GONE, Phase.RELEASING, None),
+        (RELEASING, GONE | {"released": False}, Phase.RELEASING, None),
+        (replace(RELEASING, answered=False), GONE | {"released": False}, Phase.RELEASING, None),
+        (RELEASING, GONE | {"released": False, "now": 120}, Phase.WAITING, None),
+        (replace(RELEASING, finished=True), GONE, Phase.FINISHED, None),
+        (replace(RELEASING, failed_starts=3), GONE, Phase.FAILED, None),
+        (replace(RELEASING, failed_starts=1, restarts=SPENT), GONE, Phase.WAITING, None),
+        (
+            replace(RELEASING, failed_starts=1, restarts=SPENT, has_run=False),
+            GONE,
+            Phase.FAILED,
+            None,
+        ),
+        (WAITING, GONE | {"now": 0.9}, Phase.WAITING, None),
+        (WAITING, GONE, Phase.STARTING, Action.START),
+        (replace(WAITING, restarts=SPENT), GONE | {"now": 3599}, Phase.EXHAUSTED, None),
+        (replace(WAITING, restarts=SPENT), GONE | {"now": 3600}, Phase.STARTING, Action.START),
     ],
 )
 def test_one_step(state, seen, phase, action):
@@ -67,7 +75,7 @@ def test_one_step(state, seen, phase, action):
 def test_back_off_doubles_from_a_second_up_to_a_minute():
     state, now, waits = WAITING, 0, []
     for _ in range(8):
-        state, action = replace(state, phase="waiting", since=now), None
+        state, action = replace(state, phase=Phase.WAITING, since=now), None
         began = now
         while action is None:
             now += 0.5

@@ -1,0 +1,130 @@
+"""The daemon's supervisors: making them, and telling them what each round found."""
+
+from collections.abc import Iterator
+
+from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.health import Unavailable
+from hwmon.collectors.sample import Sample
+from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers.target import Target
+from hwmon.collectors.view import ServerView, Supervised
+from hwmon.config.settings import Settings
+from hwmon.daemon.outlet import Outlet
+from hwmon.engine.monitor import Monitor
+from hwmon.model.errors import ConfigError
+from hwmon.rules.engine import Engine
+from hwmon.supervisor.budget import Ledger
+from hwmon.supervisor.child import ChildDriver, original_environment
+from hwmon.supervisor.driver import Driver
+from hwmon.supervisor.policy import Action, Phase
+from hwmon.supervisor.release import FREED_BYTES_PER_SECOND
+from hwmon.supervisor.situation import Situation, Vitals
+from hwmon.supervisor.supervisor import Supervisor
+from hwmon.supervisor.unit import UnitDriver
+
+EXIT_STATUS = {Phase.FINISHED: 0, Phase.FAILED: 1}  # hwmon's, when its child ends so
+_VITAL_SERIES = (metrics.UP, metrics.LOADING, metrics.SLEEPING, metrics.STALLED)
+
+
+def vitals_of(engine: Engine, name: str) -> Vitals:
+    known = {metric: s for metric in _VITAL_SERIES if (s := engine.history.get(metric, name))}
+    if not known:
+        return Vitals()
+    read_at = max(series.times[-1] for series in known.values())
+    # A series that the last read left out may date from an earlier process.
+    latest = {metric: s.last for metric, s in known.items() if s.times[-1] == read_at}
+    up, findings = latest.get(metrics.UP), engine.open
+    return Vitals(
+        read_at,
+        # A program whose replies make no sense to hwmon has started all the same.
+        up=up != 0 and latest.get(metrics.LOADING) == 0,
+        answering=bool(up) and metrics.SLEEPING in latest,
+        hung=bool(latest.get(metrics.STALLED)) and ("server_hung", name) in findings,
+        off_gpu=bool(up) and ("server_off_gpu", name) in findings,
+    )
+
+
+def situation_of(
+    engine: Engine, view: ServerView, name: str, restarts: tuple[float, ...] = ()
+) -> Situation:
+    gpu_memory = engine.history.all(gpu.MEMORY_USED).values()
+    return Situation(
+        engine.settings.supervisor,
+        restarts,
+        next((server for server in view.servers if server.name == name), None),
+        vitals_of(engine, name),
+        throttling=any(id == "dimm_throttling" for id, _ in engine.open),
+        gpu_memory_is_falling=any(used.rise(1) < -FREED_BYTES_PER_SECOND for used in gpu_memory),
+    )
+
+
+class Supervisors:
+    """Made while hwmon is still root, and started once it no longer is."""
+
+    def __init__(self, monitor: Monitor, settings: Settings) -> None:
+        self._monitor = monitor
+        self._targets = [
+            target
+            for target in settings.servers
+            if target.command or (target.unit and target.restart)
+        ]
+        self._environment = original_environment()  # unreadable once the user has changed
+        self._drivers: dict[str, Driver] = {
+            target.name: self._unit_driver(target.name, target.unit)
+            for target in self._targets
+            if target.unit
+        }
+        self._supervisors: list[tuple[Supervisor, Ledger]] = []
+        self._stdout: Outlet | None = None
+
+    def _view(self) -> ServerView:
+        return self._monitor.sampler.view
+
+    def _unit_driver(self, name: str, unit: str) -> UnitDriver:
+        try:
+            return UnitDriver(name, unit, self._view)
+        except Unavailable as error:
+            raise ConfigError(f"cannot supervise {unit}: {error}") from None
+
+    def start(self, stderr: Outlet) -> None:
+        for target in self._targets:
+            if target.command:
+                self._start_child(target, stderr)
+            now = self._monitor.host.clock.now()
+            supervisor = Supervisor(target, self._drivers[target.name], now)
+            self._supervisors.append((supervisor, Ledger(target.name)))
+
+    def _start_child(self, target: Target, stderr: Outlet) -> None:
+        self._stdout = Outlet(1)
+        sinks = (self._stdout.write, stderr.write)
+        self._drivers[target.name] = ChildDriver(target, self._view, self._environment, sinks)
+        self._drivers[target.name].act(Action.START)
+
+    def tick(self) -> bool:
+        """True if a budget of restarts changed, and so needs saving."""
+        engine, skew = self._monitor.engine, self._monitor.skew
+        changed = False
+        for supervisor, ledger in self._supervisors:
+            now = self._monitor.host.clock.now()
+            restarts = ledger.recall(engine.learned, now, skew)
+            situation = situation_of(engine, self._view(), supervisor.target.name, restarts)
+            changed |= ledger.record(engine.learned, supervisor.tick(now, situation), skew)
+        return changed
+
+    def exit_status(self) -> int | None:
+        """hwmon's own, once its child has finished or cannot be started."""
+        phases = (each.state.phase for each, _ in self._supervisors if each.target.command)
+        return next((EXIT_STATUS[phase] for phase in phases if phase in EXIT_STATUS), None)
+
+    def reports(self) -> dict[str, Supervised]:
+        return {each.target.name: each.report() for each, _ in self._supervisors}
+
+    def samples(self) -> Iterator[Sample]:
+        for supervisor, _ in self._supervisors:
+            yield from supervisor.samples()
+
+    def close(self) -> None:
+        for driver in self._drivers.values():
+            driver.close()
+        if self._stdout:
+            self._stdout.drain()
