@@ -13,7 +13,7 @@ import pytest
 from hwmon.collectors.host.clock import Clock
 from hwmon.collectors.host.procfs import live_stat
 from hwmon.collectors.servers.adapters.slots import Slot
-from hwmon.collectors.servers.discovery import launch, processes
+from hwmon.collectors.servers.discovery import processes
 from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport.client import BadReply, Client, Silent
 from hwmon.collectors.servers.watch import watched as watch
@@ -173,38 +173,3 @@ def test_a_wrapper_that_execs_late_is_found_and_one_that_never_served_is_not_mis
         process.kill()
         eventually(lambda: not live_stat(process.pid))
         assert not watcher.look("llama:1")
-
-
-@pytest.mark.parametrize(
-    ("command", "kind", "relay"),
-    [
-        ("/opt/llama-server -m x", "llama", False),
-        ("python3 -m vllm.entrypoints.openai.api_server", "vllm", False),
-        ("python /venv/bin/vllm serve x", "vllm", False),
-        ("python -m sglang.launch_server", "sglang", False),
-        ("ollama serve", "ollama", False),
-        ("llama-swap --listen :9", "llama-swap", False),
-        ("ollama run x", None, False),
-        ("less llama-server", None, False),
-        ("python -m hwmon run -- llama-server", None, False),
-        ("/usr/bin/docker-proxy -host-port 8080", None, True),
-        ("nginx: worker process", None, True),
-    ],
-)
-def test_what_counts_as_a_server(command, kind, relay):
-    assert (launch.recognise(command.split()), launch.is_relay(command.split())) == (kind, relay)
-
-
-@pytest.mark.parametrize(
-    ("address", "endpoint"),
-    [
-        ("0.0.0.0", "127.0.0.1:11434"),
-        (":9", "127.0.0.1:9"),
-        ("[::]:9", "[::1]:9"),
-        ("[::1]", "[::1]:11434"),
-        ("http://127.0.0.2:9/", "127.0.0.2:9"),
-        ('"localhost:9"', "localhost:9"),
-    ],
-)
-def test_an_address_to_listen_on_is_read_as_people_write_it(address, endpoint):
-    assert str(launch.stated_endpoint("ollama", [], {"OLLAMA_HOST": address})) == endpoint

@@ -10,7 +10,7 @@ from hwmon.collectors.health import Failed, Unavailable
 from hwmon.collectors.host.procfs import parse_stat
 from hwmon.collectors.servers.adapters.reading import Hints
 from hwmon.collectors.servers.adapters.registry import make_adapter
-from hwmon.collectors.servers.discovery import launch
+from hwmon.collectors.servers.discovery import launch, programs
 from hwmon.collectors.servers.target import KINDS
 from hwmon.collectors.servers.transport.client import Refused, Reply
 from hwmon.collectors.servers.transport.endpoint import Endpoint
@@ -156,7 +156,7 @@ OPTIONS = [
 
 @given(st.sampled_from(KINDS), st.lists(st.sampled_from(OPTIONS) | st.text(max_size=6), max_size=6))
 def test_command_lines(kind, words):
-    assert launch.recognise(words) in (*KINDS, None)
+    assert programs.recognise(words) in (*programs.PROGRAMS, None)
     endpoint = launch.stated_endpoint(kind, words, {})
     assert endpoint is None or endpoint.port is None or 0 < endpoint.port < 65536
     assert len(launch.fingerprint(words)) == 8

@@ -18,7 +18,7 @@ from hwmon.collectors.host import perf_stat, procfs
 from hwmon.collectors.memory import bmc, dimm
 from hwmon.collectors.process import cgroup, numa
 from hwmon.collectors.servers.adapters import exposition, slots
-from hwmon.collectors.servers.discovery import launch, unit
+from hwmon.collectors.servers.discovery import launch, programs, unit
 from hwmon.collectors.servers.transport.client import Reply, objects
 from hwmon.collectors.servers.watch import logs
 from hwmon.config import schema
@@ -76,7 +76,7 @@ def _tool_output(data):
 def _server_reply(data):
     logs.LogFacts().feed(data + b"\n")
     words = data.decode(errors="replace").split()
-    launch.stated_endpoint(launch.recognise(words) or "llama", words, {})
+    launch.stated_endpoint(programs.recognise(words) or "llama", words, {})
     exposition.parse_metrics(Reply("/metrics", 200, data), "llamacpp:", ("n_decode_total",))
     tracker = slots.SlotTracker()
     for time, line in enumerate(data.splitlines()):

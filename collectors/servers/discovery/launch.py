@@ -1,41 +1,20 @@
 """What a server's command line and environment say about it."""
 
-import os
-import re
 import zlib
 from collections.abc import Mapping, Sequence
 
+from hwmon.collectors.servers.discovery.programs import PROGRAMS
 from hwmon.collectors.servers.transport.endpoint import Endpoint
 
-_DEFAULT_PORTS = {"llama": 8080, "llama-swap": 8080, "ollama": 11434, "vllm": 8000, "sglang": 30000}
 _SECRET_OPTIONS = ("--api-key", "--hf-token", "-hft", "--admin-api-key")
-# These hold a server's port, or stand in for it, while its work is done in another process.
-_RELAYS = re.compile(
-    r"docker(-proxy)?|podman|conmon|kubectl|rootless(kit|port)|pasta|slirp4netns|sshd?|socat"
-    r"|nginx|caddy|haproxy|traefik|systemd(-socket-proxyd)?"
-)
-
-
-def is_relay(arguments: Sequence[str]) -> bool:
-    program = arguments[0].partition(":")[0] if arguments else ""  # as in `nginx: worker`
-    return bool(_RELAYS.fullmatch(os.path.basename(program)))
-
-
-def recognise(arguments: Sequence[str]) -> str | None:
-    """The kind of server that a command line runs, if any."""
-    words = [os.path.basename(word) for word in arguments[:4]]
-    if words and words[0].startswith("python"):
-        words = [word for word in words[1:] if word not in ("-m", "-u")]
-    program, verb = [*words, "", ""][:2]
-    if program in ("llama-server", "ik_llama-server", "ik-llama-server"):
-        return "llama"
-    if program == "llama-swap":
-        return "llama-swap"
-    if verb == "serve" and program in ("ollama", "vllm", "sglang"):
-        return program
-    if program.startswith("vllm.entrypoints."):
-        return "vllm"
-    return "sglang" if program == "sglang.launch_server" else None
+_KEY_VARIABLES = ("LLAMA_API_KEY", "VLLM_API_KEY")
+# By kind, the variables that stand in for --host and --port.
+_ADDRESS_VARIABLES = {
+    "llama": ("LLAMA_ARG_HOST", "LLAMA_ARG_PORT"),
+    "llama-cpp-python": ("HOST", "PORT"),
+    "lemonade": ("LEMONADE_HOST", "LEMONADE_PORT"),
+}
+_PORTS = range(1, 65536)
 
 
 def option(arguments: Sequence[str], *names: str) -> str | None:
@@ -48,6 +27,20 @@ def option(arguments: Sequence[str], *names: str) -> str | None:
     return value
 
 
+def parse_config(content: bytes) -> dict[str, str]:
+    """The plain values in a YAML file of options, by flag. Any other file has none."""
+    import yaml
+
+    try:
+        document = yaml.load(content, yaml.BaseLoader)  # makes nothing but text, lists and dicts
+    except (yaml.YAMLError, RecursionError, ValueError):
+        return {}
+    options = document.items() if isinstance(document, dict) else ()
+    return {
+        f"--{name.replace('_', '-')}": value for name, value in options if isinstance(value, str)
+    }
+
+
 def sleeps_when_idle(arguments: Sequence[str], environment: Mapping[str, str]) -> bool:
     seconds = option(arguments, "--sleep-idle-seconds")
     seconds = seconds or environment.get("LLAMA_ARG_SLEEP_IDLE_SECONDS")
@@ -57,27 +50,31 @@ def sleeps_when_idle(arguments: Sequence[str], environment: Mapping[str, str]) -
 def stated_endpoint(
     kind: str, arguments: Sequence[str], environment: Mapping[str, str]
 ) -> Endpoint | None:
-    """Where the server was told to listen."""
-    host, port = option(arguments, "--host"), option(arguments, "--port")
-    if kind == "llama":
-        host = host or environment.get("LLAMA_ARG_HOST")
-        port = port or environment.get("LLAMA_ARG_PORT")
-    elif address := option(arguments, "--listen", "-listen") or (
-        environment.get("OLLAMA_HOST") if kind == "ollama" else None
-    ):
-        host, port = _host_and_port(address)
-    if host and host.endswith(".sock"):
-        return Endpoint(host, None)
-    if port and not (port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 65536):
+    """Where the server was told to listen; None if that is no address, or any free port."""
+    default_port = PROGRAMS[kind].default_port
+    address = option(arguments, "--listen", "-listen")
+    if kind == "ollama":
+        address = address or environment.get("OLLAMA_HOST")
+    if address:
+        return _parse_address(address, default_port)
+
+    host_variable, port_variable = _ADDRESS_VARIABLES.get(kind, ("", ""))
+    host = option(arguments, "--host") or environment.get(host_variable, "")
+    if path := option(arguments, "--uds") or (host if host.endswith(".sock") else None):
+        return Endpoint(path, None)
+    port = option(arguments, "--port") or environment.get(port_variable) or str(default_port)
+    try:
+        return Endpoint.bound_to(host, int(port)) if int(port) in _PORTS else None
+    except ValueError:
         return None
-    return Endpoint.bound_to(host or "", int(port) if port else _DEFAULT_PORTS[kind])
 
 
-def _host_and_port(address: str) -> tuple[str, str]:
-    """Ollama also takes a URL, and overlooks quotes around it."""
-    place = address.strip(" \"'").removeprefix("http://").partition("/")[0]
-    host, _, port = place[1:].partition("]") if place.startswith("[") else place.partition(":")
-    return host, port.removeprefix(":")
+def _parse_address(address: str, default_port: int | None) -> Endpoint | None:
+    try:
+        endpoint = Endpoint.parse(address, default_port)
+    except ValueError:
+        return None
+    return Endpoint(endpoint.host, endpoint.port)
 
 
 def api_prefix(arguments: Sequence[str], environment: Mapping[str, str]) -> str:
@@ -85,15 +82,27 @@ def api_prefix(arguments: Sequence[str], environment: Mapping[str, str]) -> str:
     return prefix.rstrip("/") if prefix.isprintable() and " " not in prefix else ""
 
 
+def api_key(arguments: Sequence[str], environment: Mapping[str, str]) -> str | None:
+    """The first of the keys that the server accepts."""
+    lists = [option(arguments, "--api-key"), *map(environment.get, _KEY_VARIABLES)]
+    return next((keys.split(",")[0] for keys in lists if keys), None)
+
+
+def keys_in_file(content: bytes) -> list[str]:
+    """The first word of each line that is neither blank nor a comment."""
+    lines = content.decode("utf-8-sig", errors="replace").splitlines()
+    return [words[0] for words in map(str.split, lines) if words and not words[0].startswith("#")]
+
+
 def secrets(arguments: Sequence[str], environment: Mapping[str, str]) -> list[str]:
-    """The keys that a launch was given, the API key first."""
-    values = [option(arguments, "--api-key"), environment.get("LLAMA_API_KEY")]
-    values += [option(arguments, name) for name in _SECRET_OPTIONS[1:]]
+    """The keys that a launch was given."""
+    values = [option(arguments, name) for name in _SECRET_OPTIONS]
+    values += map(environment.get, _KEY_VARIABLES)
     return [key for value in values if value for key in value.split(",") if key]
 
 
 def fingerprint(arguments: Sequence[str]) -> str:
-    """Tells launches with different flags apart, and says nothing of their keys."""
+    """The `launch` label. It tells command lines apart, and says nothing of their keys."""
     hidden = secrets(arguments, {})
     kept = [word for word in arguments if not any(key in word for key in hidden)]
     return f"{zlib.crc32(' '.join(kept).encode(errors='replace')):08x}"

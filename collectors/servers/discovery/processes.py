@@ -1,21 +1,50 @@
-"""This machine's processes, through psutil: which are servers, their trees and their sockets."""
+"""One process that is, or may be, a server: how it was launched, and the files that it names."""
 
 import contextlib
 import functools
 import os
-import socket
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import BinaryIO
 
 import psutil
 
 from hwmon.collectors.host.procfs import age_of, live_stat
-from hwmon.collectors.servers.discovery import launch
+from hwmon.collectors.servers.discovery import launch, programs
+from hwmon.collectors.servers.discovery.owner import open_as_owner
 from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.collectors.view import Process
 
-# A process may yet exec, as numactl and shell scripts do; the older it is, the less likely.
-LOOK_AGAIN_SHARE = 0.25  # of its age
-LOOK_AGAIN_SECONDS = 300.0
+MAX_KEY_FILE_BYTES = 16 << 10
+MAX_CONFIG_BYTES = 16 << 10  # a long one is 2 KiB, and PyYAML is slow
+_TABBY_SCRIPTS = ("main.py", "start.py")
+_TABBY_MODULE = "common/tabby_config.py"  # beside those, in theroyallab/tabbyAPI
+_OUTPUTS = (2, 1)  # standard error, where llama-server logs, then standard output
+
+
+def kind_of(pid: int, arguments: Sequence[str]) -> str | None:
+    return programs.recognise(arguments) or ("tabbyapi" if _is_tabby(pid, arguments) else None)
+
+
+def _is_tabby(pid: int, arguments: Sequence[str]) -> bool:
+    """Its command line is only `python main.py`, so it is known by where that script lies."""
+    folder, script = os.path.split(next(iter(programs.past_the_interpreter(arguments)), ""))
+    if script not in _TABBY_SCRIPTS:
+        return False
+    try:
+        place = os.path.normpath(os.path.join(os.readlink(f"/proc/{pid}/cwd"), folder))
+        if "tabbyapi" not in os.path.basename(place).lower():
+            open_as_owner(pid, os.path.join(folder, _TABBY_MODULE)).close()
+    except OSError:
+        return False
+    return True
+
+
+def network_of(pid: int | str) -> int | None:
+    """A number for the process's network namespace. Unlike its link in `ns`, anyone may read it."""
+    try:
+        return os.stat(f"/proc/{pid}/net/dev").st_ino
+    except OSError:
+        return None
 
 
 @functools.cache
@@ -25,94 +54,31 @@ def _boot_id() -> str:
         return file.read(8)
 
 
-class _Entry(NamedTuple):
-    parent: int
-    kind: str | None
-
-
-class ProcessTable:
-    """Looks at each process ever more rarely, so a refresh costs little more than a listing."""
-
-    def __init__(self) -> None:
-        self._entries: dict[int, _Entry] = {}
-        self._children: dict[int, list[int]] = {}
-        self._due: dict[int, float] = {}
-
-    def refresh(self, now: float) -> None:
-        pids = set(psutil.pids())
-        self._due = {pid: due for pid, due in self._due.items() if pid in pids and due > now}
-        entries = {}
-        for pid in sorted(pids):
-            entry = self._entries.get(pid)
-            orphaned = entry and entry.parent and entry.parent not in pids
-            if pid not in self._due or (orphaned and entry and entry.parent in self._entries):
-                entry = self._look(pid, now)
-            if entry:
-                entries[pid] = entry
-        if entries != self._entries:
-            self._children = {}
-            for pid, entry in entries.items():
-                self._children.setdefault(entry.parent, []).append(pid)
-        self._entries = entries
-
-    def look_again(self, pids: tuple[int, ...]) -> None:
-        """At the next refresh."""
-        for pid in pids:
-            self._due.pop(pid, None)
-
-    def _look(self, pid: int, now: float) -> _Entry | None:
-        if (stat := live_stat(pid)) is None:
-            return None
-        self._due[pid] = now + min(LOOK_AGAIN_SHARE * age_of(stat.start_ticks), LOOK_AGAIN_SECONDS)
-        try:
-            return _Entry(stat.parent, launch.recognise(psutil.Process(pid).cmdline()))
-        except psutil.Error:
-            return _Entry(stat.parent, None)
-
-    def adopted(self) -> list[int]:
-        """hwmon's children outside its session: the server that it runs, and that one's orphans."""
-        found = []
-        for pid in self._children.get(os.getpid(), ()):
-            with contextlib.suppress(OSError):
-                found += [pid] if os.getsid(pid) != os.getsid(0) else []
-        return found
-
-    def tree(self, root: int) -> tuple[int, ...]:
-        pids, seen = [root], {root}
-        for pid in pids:
-            pids += [child for child in self._children.get(pid, ()) if child not in seen]
-            seen.update(self._children.get(pid, ()))
-        return tuple(pids)
-
-    def kind(self, pid: int) -> str | None:
-        entry = self._entries.get(pid)
-        return entry.kind if entry else None
-
-    def servers(self) -> list[int]:
-        """Server processes, leaving out those that another server runs."""
-        found = [pid for pid, entry in self._entries.items() if entry.kind]
-        inner = {pid for root in found for pid in self.tree(root)[1:]}
-        return [pid for pid in found if pid not in inner]
-
-
 class ServerProcess:
     """One process, which stays itself even if its PID is used again."""
 
     def __init__(self, pid: int) -> None:
-        self._process = psutil.Process(pid)
-        self.pid = pid
+        process = psutil.Process(pid)
         if (stat := live_stat(pid)) is None:
             raise psutil.NoSuchProcess(pid)
+        self.pid = pid
         # Not psutil's create_time, which in some versions follows the wall clock.
         self.started = stat.start_ticks
+        self.run = f"{_boot_id()}-{pid}-{self.started}"
+        self.user = process.uids().real
+        self.network = network_of(pid)
         self.arguments: list[str] = []
         self.environment: dict[str, str] = {}
+        self.directory = ""
         with contextlib.suppress(psutil.AccessDenied):
-            self.arguments = self._process.cmdline()
-            self.environment = self._process.environ()
-        self.kind = launch.recognise(self.arguments)
-        self.is_relay = launch.is_relay(self.arguments)
-        self.run = f"{_boot_id()}-{pid}-{self.started}"
+            self.arguments = process.cmdline()
+            self.environment = process.environ()
+            self.directory = process.cwd()
+        self.kind = kind_of(pid, self.arguments)
+        self.program = programs.PROGRAMS.get(self.kind or "")
+        self.is_relay = programs.is_relay(self.arguments)
+        if self.kind in ("vllm", "sglang"):
+            self.arguments += self._configured_arguments()
         self.frozen = Process(
             pid, self.started, self.kind, tuple(self.arguments), self.environment, self.run
         )
@@ -133,79 +99,53 @@ class ServerProcess:
     def age(self) -> float:
         return age_of(self.started)
 
-    def api_key(self) -> str | None:
-        if keys := launch.option(self.arguments, "--api-key") or self.environment.get(
-            "LLAMA_API_KEY"
-        ):
-            return keys.split(",")[0]
-        path = launch.option(self.arguments, "--api-key-file")
-        with contextlib.suppress(OSError, psutil.Error, IndexError):
-            if path:
-                path = os.path.join(self._process.cwd(), path)
-                descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-                with open(descriptor, encoding="utf-8-sig", errors="replace") as file:
-                    # Otherwise any user could name any file, and have hwmon send it to them.
-                    if os.fstat(descriptor).st_uid == self._process.uids().real:
-                        return file.read(4096).split()[0]
-        return None
-
     def shares_network(self) -> bool:
-        try:
-            return os.path.samefile(f"/proc/{self.pid}/net/dev", "/proc/self/net/dev")
-        except OSError:
-            return True
+        return self.network in (None, network_of("self"))
 
     def stated_endpoint(self) -> Endpoint | None:
-        return (
-            launch.stated_endpoint(self.kind, self.arguments, self.environment)
-            if self.kind
-            else None
-        )
-
-    def endpoint(self) -> Endpoint | None:
-        """The socket it listens on. Where its sockets cannot be seen, the one it was told to."""
-        stated = self.stated_endpoint()
-        try:
-            found = self._listening(stated)
-        except psutil.AccessDenied:
-            found = stated if stated and stated.is_local and self.shares_network() else None
-        except psutil.Error:
+        if self.kind is None:
             return None
-        prefix = launch.api_prefix(self.arguments, self.environment)
-        return found._replace(prefix=prefix) if found else None
+        return launch.stated_endpoint(self.kind, self.arguments, self.environment)
 
-    def _listening(self, stated: Endpoint | None) -> Endpoint | None:
-        if stated and stated.port is None:
-            bound = any(str(c.laddr) == stated.host for c in self._process.net_connections("unix"))
-            return Endpoint(os.path.join(self._process.cwd(), stated.host), None) if bound else None
-        listening = sorted(
-            (connection.family != socket.AF_INET, Endpoint.bound_to(*connection.laddr))
-            for connection in self._process.net_connections("tcp")
-            if connection.status == psutil.CONN_LISTEN and connection.laddr
-        )
-        endpoints = [endpoint for _, endpoint in listening]
-        if stated and (same := [e for e in endpoints if e.port == stated.port]):
-            return same[0]
-        # vLLM and SGLang open ports for their workers long before the one for HTTP.
-        return endpoints[0] if endpoints and self.kind not in ("vllm", "sglang") else None
+    def keys(self) -> list[str]:
+        """The API keys that it accepts, as far as hwmon can see them."""
+        given = launch.api_key(self.arguments, self.environment)
+        path = launch.option(self.arguments, "--api-key-file")
+        path = path or self.environment.get("LLAMA_ARG_API_KEY_FILE")
+        in_file = launch.keys_in_file(self._read(path, MAX_KEY_FILE_BYTES))
+        return [given, *in_file] if given else in_file
 
+    def open_log(self) -> BinaryIO | None:
+        """The file that it logs to, if there is one that its owner can read."""
+        for number in _OUTPUTS:
+            with contextlib.suppress(OSError):
+                return self._open_output(f"/proc/{self.pid}/fd/{number}")
+        path = launch.option(self.arguments, "--log-file") or self.environment.get("LLAMA_LOG_FILE")
+        with contextlib.suppress(OSError):
+            return open_as_owner(self.pid, path or "")
+        return None
 
-def listener_of(endpoint: Endpoint, table: ProcessTable) -> int | None:
-    """The local process behind an address."""
-    for pid in table.servers():
-        process = ServerProcess.find(pid)
-        own = process.endpoint() if process else None
-        if own and own.port == endpoint.port and (own.port or own.host == endpoint.host):
-            return pid
-    with contextlib.suppress(psutil.Error):
-        for connection in psutil.net_connections("tcp" if endpoint.port else "unix"):
-            address: object = connection.laddr
-            if isinstance(address, tuple):
-                matches = connection.status == psutil.CONN_LISTEN and address[1:] == (
-                    endpoint.port,
-                )
-            else:
-                matches = address == endpoint.host
-            if matches and (process := ServerProcess.find(connection.pid)):
-                return None if process.is_relay else process.pid
-    return None
+    def _open_output(self, link: str) -> BinaryIO:
+        output = os.stat(link)
+        file = open_as_owner(self.pid, os.readlink(link))
+        if not os.path.samestat(output, os.fstat(file.fileno())):
+            file.close()
+            raise FileNotFoundError("another file has taken its name")
+        return file
+
+    def _read(self, path: str | None, limit: int) -> bytes:
+        """The start of a file that it names; nothing if its owner could not read that."""
+        try:
+            with open_as_owner(self.pid, path or "") as file:
+                return file.read(limit) or b""
+        except OSError:
+            return b""
+
+    def _configured_arguments(self) -> list[str]:
+        """The YAML file of `--config`, as the flags that it stands for. The command line wins."""
+        content = self._read(launch.option(self.arguments, "--config"), MAX_CONFIG_BYTES)
+        if not content:
+            return []
+        given = {word.partition("=")[0].replace("_", "-") for word in self.arguments}
+        options = launch.parse_config(content).items()
+        return [f"{name}={value}" for name, value in options if name not in given]

@@ -9,6 +9,7 @@ from hwmon.collectors.servers.adapters.registry import make_adapter
 from hwmon.collectors.servers.discovery.locator import Locator
 from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport.client import Client, Refused, Silent
+from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.collectors.servers.watch.logs import LogFacts
 
 DENIED_PAUSE_SECONDS = 60.0  # the server logs a warning for each refusal
@@ -47,6 +48,10 @@ class Poller:
     def outcome(self, timeout: float) -> Outcome | None:
         return self._worker.result(timeout)
 
+    def runners(self) -> dict[int, Endpoint]:
+        llamas = (runner for runner in self._locator.runners() if runner.kind == "llama")
+        return {runner.process.pid: runner.endpoint for runner in llamas if runner.endpoint}
+
     def stop(self) -> None:
         self._worker.stop()
 
@@ -80,7 +85,7 @@ class Poller:
                     self._clock,
                     self._log,
                     self._target.scrape_metrics,
-                    self._locator.runners,
+                    self.runners,
                 )
             reading = self._adapter.poll(self._hints) if self._adapter else Reading(LOADING)
             self._proven = True

@@ -76,7 +76,7 @@ class Watch:
         main, workers = self.locator.main, self._activity.take_workers()
         # An unknown program that rests may only be passing requests on.
         working = bool(workers) if main and main.kind else bool(workers) or None
-        runners = self.locator.runners() if workers else {}
+        runners = self._poller.runners() if workers else {}
         resting = frozenset(place.port for pid, place in runners.items() if pid not in workers)
         return Hints(now, working, self.locator.sleeps(), resting)
 

@@ -1,0 +1,1 @@
+"""Where a server listens, and how hwmon may get there without leaving the machine."""
