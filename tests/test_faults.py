@@ -18,7 +18,8 @@ from hwmon.daemon.pipeline import Pipeline
 from hwmon.engine.monitor import Monitor, look
 from hwmon.history import directory as state
 from hwmon.model import series
-from hwmon.rules import engine
+from hwmon.model.learned import Learned, ThrottlePoint
+from hwmon.rules import registry
 from tests.support.bench import FakeClock
 from tests.support.nvml import GpuHost, Nvml, geforce
 from tests.support.running import eventually
@@ -143,11 +144,12 @@ def test_a_short_look_waits_for_a_counter_that_is_slow_to_start(tree):
                 raise Failed("perf stat is counting nothing")
             yield uncore.CRITICAL_THROTTLE.sample(self.reads * 10**8, 0, 0)
 
-    assert look(Host(tree, None), Settings(), 0.1, {}, [Late])[0].status == "critical"
+    assert look(Host(tree, None), Settings(), 0.1, Learned(), [Late])[0].status == "critical"
 
 
 def test_a_rule_that_raises_is_never_green(rig, monkeypatch):
-    monkeypatch.setattr(engine, "RULES", (lambda context: 1 / 0, *engine.RULES))
+    broken = registry.RULES[-1]._replace(judge=lambda context: 1 / 0)
+    monkeypatch.setattr(registry, "RULES", (broken, *registry.RULES[:-1]))
     assert rig.run(2).snapshot.status == "unknown"
     rig.tree.heat(0, 0, 80)
     assert rig.run(20).snapshot.status == "warning"
@@ -193,7 +195,7 @@ def test_a_flapping_source_is_not_logged_every_time(rig, caplog):
 
 def test_what_was_learned_can_be_forgotten(tree, tmp_path):
     rig = Rig(tree, state_dir=str(tmp_path))
-    rig.pipeline.monitor.engine.learned["throttle_point"] = {"onset": 47}
+    rig.pipeline.monitor.engine.learned.throttle_point = ThrottlePoint(onset=47)
     assert rig.run(10).snapshot.status == "warning"
     state.ask_to_forget(str(tmp_path), "throttle_point")
     assert rig.run(30).snapshot.status == "ok"

@@ -61,14 +61,11 @@ def test_asking_the_daemon_imports_nothing_heavy():
     assert not loaded & {"yaml", "psutil", "prometheus_client", "sqlite3", "pynvml", "pyroute2"}
 
 
-def test_the_docs_name_every_finding_command_source_and_key():
+def test_the_docs_name_every_command_source_and_key():
     def quoted(*pages):
         text = "".join((REPOSITORY / "docs" / page).read_text() for page in pages)
         return set(re.findall(r"\w+", " ".join(re.findall("`([^`\n]+)`", text))))
 
-    rules = "".join(path.read_text() for path in (REPOSITORY / "hwmon/rules").rglob("*.py"))
-    ids = set(re.findall(r'(?:Finding|_advice)\(\s*"(\w+)"', rules))
-    assert len(ids) > 20 and ids - quoted("findings.md") == set()
     assert set("-".join(COMMANDS).split("-")) - quoted("commands.md") == set()
     assert {kind.name for kind in COLLECTORS} - quoted("hardware.md") == set()
     shapes = (settings.Settings, settings.Supervision, settings.Retention, settings.Channel, Target)

@@ -15,6 +15,7 @@ from hwmon.collectors.memory.intel.layout import INTEL, find_generation
 from hwmon.collectors.memory.uncore import UncoreCollector
 from hwmon.config.settings import Settings
 from hwmon.engine.monitor import look
+from hwmon.model.learned import Learned
 from hwmon.model.snapshot import Snapshot
 
 FORMAT_VERSION = 1
@@ -90,11 +91,11 @@ def _read_controller(host: RecordingHost) -> None:
 def capture(root: str, output: IO[bytes]) -> Snapshot:
     """Write the archive, and return what hwmon makes of the machine."""
     host = RecordingHost(root)
-    snapshot, _ = look(host, Settings(), 0.1, {})
+    snapshot, _ = look(host, Settings(), 0.1, Learned())
     _read_controller(host)
     about: dict[str, object] = {"format": FORMAT_VERSION, "hwmon": __version__}
     if (machine := Host(root)).live:
-        counted, _ = look(machine, Settings(), 3, {}, [UncoreCollector])
+        counted, _ = look(machine, Settings(), 3, Learned(), [UncoreCollector])
         about["counters_after_3_seconds"] = counted.document()["samples"]
     files = {path: scrub(path, data) for path, data in dict(host.files).items()}
     files["/hwmon-capture.json"] = json.dumps(about).encode()

@@ -14,13 +14,14 @@ ROUNDS = 9
 @options.root_option
 def latency(as_json: bool) -> int:
     """Measure the memory latency of each pair of NUMA nodes."""
+    from statistics import median_low
+
     from hwmon.collectors.health import OK, health_of
     from hwmon.collectors.memory.latency import LatencyCollector
     from hwmon.collectors.sample import Labels, Metric, Sample
     from hwmon.model.snapshot import Snapshot
     from hwmon.outputs.terminal.text import latency_matrix, safe
     from hwmon.outputs.verdict import series
-    from hwmon.rules.memory.dimms import median
 
     host = options.open_host()
     probe, health = LatencyCollector(host), OK
@@ -32,7 +33,7 @@ def latency(as_json: bool) -> int:
                 readings.setdefault((metric, labels), []).append(value)
     except Exception as error:
         health = health_of(error)
-    samples = [Sample(*key, median(values)) for key, values in readings.items()]
+    samples = [Sample(*key, median_low(values)) for key, values in readings.items()]
     status = "ok" if health is OK else "unknown"
     document = Snapshot(host.clock.wall(), status, (), {"latency": health}, samples).document()
     if as_json:

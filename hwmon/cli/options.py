@@ -84,8 +84,9 @@ def load_settings(of_this_machine: bool = True, **flags: Any) -> "Settings":
     settings = Settings()
     if (path := config_path(of_this_machine)) is not None:
         from hwmon.config.schema import load
+        from hwmon.rules.registry import ADVICE
 
-        settings = load(path)
+        settings = load(path, ADVICE)
     return replace(settings, **{name: value for name, value in flags.items() if value is not None})
 
 

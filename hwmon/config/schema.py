@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from hwmon.collectors.registry import COLLECTORS
@@ -14,17 +14,18 @@ from hwmon.config import values
 from hwmon.config.document import Invalid, Node, parse, read_text
 from hwmon.config.settings import Channel, Retention, Settings, Supervision
 from hwmon.model.errors import ConfigError
-from hwmon.model.findings import ADVICE, SEVERITIES
+from hwmon.model.findings import Severity
 
 T = TypeVar("T")
 Parser = Callable[[str, Node], T]  # takes the key's name, for messages
 MAX_LIST = 64
 
 
-def load(path: str) -> Settings:
+def load(path: str, advice: Sequence[str] | None = None) -> Settings:
+    """`advice` is the ids that may be acknowledged, where the caller knows the rules."""
     try:
         root = parse(read_text(path))
-        return Settings() if root.value is None else _SETTINGS("the file", root)
+        return Settings() if root.value is None else _settings(advice)("the file", root)
     except Invalid as error:
         raise ConfigError(f"{path}:{error.line}: {printable(error.message, 600)}") from None
 
@@ -194,24 +195,28 @@ _CHANNEL = _record(
         "webhook": _scalar(_webhook, secret=True),
         "command": _command,
         "format": _scalar(values.one_of("json", "text")),
-        "min_severity": _scalar(values.one_of(*SEVERITIES)),
+        "min_severity": _scalar(values.one_of(*Severity)),
     },
 )
-_SETTINGS = _record(
-    Settings,
-    {
-        "listen": _scalar(values.address),
-        "interval": _scalar(values.INTERVAL),
-        "state_dir": _PATH,
-        "user": _TEXT,
-        "throttle_point": _scalar(values.celsius),
-        "collectors": _record(dict, {c.name: _collector(c.backends) for c in COLLECTORS}),
-        "slot_names": _slot_names,
-        "acknowledge": _list(_scalar(values.one_of(*ADVICE))),
-        "servers": _servers,
-        "supervisor": _SUPERVISION,
-        "history": _history,
-        "notifications": _list(_CHANNEL),
-        "fan_file": _PATH,
-    },
-)
+
+
+def _settings(advice: Sequence[str] | None) -> Parser[Settings]:
+    acknowledged = _TEXT if advice is None else _scalar(values.one_of(*advice))
+    return _record(
+        Settings,
+        {
+            "listen": _scalar(values.address),
+            "interval": _scalar(values.INTERVAL),
+            "state_dir": _PATH,
+            "user": _TEXT,
+            "throttle_point": _scalar(values.celsius),
+            "collectors": _record(dict, {c.name: _collector(c.backends) for c in COLLECTORS}),
+            "slot_names": _slot_names,
+            "acknowledge": _list(acknowledged),
+            "servers": _servers,
+            "supervisor": _SUPERVISION,
+            "history": _history,
+            "notifications": _list(_CHANNEL),
+            "fan_file": _PATH,
+        },
+    )

@@ -12,7 +12,7 @@ from hwmon.daemon.routes import Routes
 from hwmon.engine.monitor import Monitor, Round
 from hwmon.history import directory as state
 from hwmon.history.store import Store
-from hwmon.model.findings import INFO
+from hwmon.model.findings import Severity
 from hwmon.outputs.fan import FanFile
 from hwmon.outputs.notifications import Notifier
 
@@ -72,7 +72,7 @@ class Pipeline:
             log.info("cleared: %s %s", finding.id, finding.subject)
             self._notifier.send("cleared", finding)
         for finding in result.opened:
-            level = logging.INFO if finding.severity == INFO else logging.WARNING
+            level = logging.INFO if finding.severity is Severity.INFO else logging.WARNING
             what = f"{finding.severity.upper()} {finding.id} {finding.subject}"
             log.log(level, "%s: %s. %s", what, finding.summary, finding.remedy)
             self._notifier.send("opened", finding)
@@ -86,7 +86,7 @@ class Pipeline:
     def _forget(self) -> None:
         for topic in state.take_requests_to_forget(self._state_dir) if self._state_dir else ():
             log.info("forgetting what was learned of %s", topic)
-            self.monitor.engine.learned.pop(topic, None)
+            self.monitor.engine.learned.forget(topic)
 
     def save(self) -> None:
         if self.store:

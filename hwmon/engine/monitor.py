@@ -4,6 +4,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
 from hwmon import __version__
 from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Health
@@ -15,8 +17,8 @@ from hwmon.config.settings import Settings
 from hwmon.engine.sampler import Reading, Sampler
 from hwmon.model import series
 from hwmon.model.findings import EXIT_CODES, Finding, status_of, worst_first
+from hwmon.model.learned import Learned
 from hwmon.model.snapshot import Snapshot
-from hwmon.rules.context import Learned
 from hwmon.rules.diagnosis.explanation import explain
 from hwmon.rules.engine import Engine
 
@@ -59,7 +61,7 @@ class Monitor:
     ) -> None:
         self.host = host
         self.sampler = Sampler(host, settings, collectors)
-        self.engine = Engine(settings, {}, one_shot)
+        self.engine = Engine(settings, Learned(), one_shot)
         self.origin = "" if host.live else "a captured tree"
         self.skew = 0.0  # what the wall clock has been stepped by since start-up
         self.other_health: dict[str, Health] = {}  # of hwmon's own parts
@@ -81,6 +83,8 @@ class Monitor:
         self._health = health = {s.name: s.health for s in self.sampler.sources} | self.other_health
         samples = [sample for source in self.sampler.sources for sample in source.samples]
         blind = None if any(sample.metric in SIGHT for sample in samples) else why_blind(health)
+        if judgement.worry:
+            blind = Health("stale", judgement.worry, "Look again in a few seconds.")
         if judgement.broken:
             reason = f"the rule {judgement.broken} failed"
             blind = health["rules"] = Health("failed", reason, "This is a bug in hwmon: report it.")
@@ -92,7 +96,7 @@ class Monitor:
             *(s for s in judgement.derived if s.metric not in _FROM_SIGHT or s.labels in current),
             *extra,
             series.STATUS.sample(EXIT_CODES[status]),
-            *(Sample(series.FINDING, f[:3], 1) for f in findings),
+            *(Sample(series.FINDING, (f.id, str(f.severity), f.subject), 1) for f in findings),
             *(Sample(series.COLLECTOR_STATE, (name, h.state), 1) for name, h in health.items()),
         ]
         samples += [*own, *self._about_hwmon()]
@@ -124,9 +128,8 @@ class Monitor:
         return self._shifted(list(self.engine.worst.values()))
 
     def explain(self, snapshot: Snapshot) -> dict[str, Any]:
-        return snapshot.heading() | explain(
-            self.engine.context, list(snapshot.findings), self._health
-        )
+        explanation = explain(self.engine.context, self._health, self.skew)
+        return snapshot.heading() | dict(msgspec.to_builtins(explanation))
 
 
 def _awaits_a_rate(monitor: Monitor, readings: list[Reading]) -> bool:

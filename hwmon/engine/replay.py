@@ -3,22 +3,30 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import msgspec
+
 from hwmon.collectors.health import Health
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Settings
 from hwmon.engine.monitor import SIGHT, why_blind
-from hwmon.history.spool import Spool, parse_knowledge
+from hwmon.history.learned import decode_learned
+from hwmon.history.spool import Moment, Spool
 from hwmon.model import series
 from hwmon.model.errors import UserError
 from hwmon.model.findings import Finding, status_of, worst_first
+from hwmon.model.learned import Learned
 from hwmon.model.snapshot import Snapshot
 from hwmon.rules.diagnosis.explanation import explain
+from hwmon.rules.diagnosis.wording import DECODE_SLOW
 from hwmon.rules.engine import Engine, Judgement
+from hwmon.rules.kinds import Effect
 
 STATES = ("ok", "unsupported", "denied", "failed", "stale", "disabled")
 # Of the series that hwmon worked out at the time, only those that no rule can work out again.
 _KEPT = (series.THROTTLE_POINT, series.THROTTLE_POINT_BASIS, series.SUPERVISOR, series.SLOT_NAME)
 _IGNORED = frozenset(series.OWN) - frozenset(_KEPT)
+# Among equally bad moments of decoding the latest is explained, to within this long.
+RECAPTURE_SECONDS = 20.0
 
 
 class Replay(NamedTuple):
@@ -28,9 +36,100 @@ class Replay(NamedTuple):
     explanation: dict[str, Any]  # of that moment
 
 
-def _badness(findings: list[Finding]) -> tuple[float, ...]:
-    slow = [(finding.rank, finding.weight) for finding in findings if finding.id == "decode_slow"]
-    return (*max(slow, default=(-1, 0)), max((finding.rank for finding in findings), default=0))
+class Badness(NamedTuple):
+    """Compared field by field: death and loss lead."""
+
+    deaths: int = 0
+    slowdown: tuple[int, float] = (-1, 0)  # its rank and weight
+    alarm: tuple[int, float] = (0, 0)  # those of the worst warning
+    is_decoding: bool = False
+
+    @classmethod
+    def of(cls, engine: Engine, judgement: Judgement) -> "Badness":
+        incidents = engine.incidents.values()
+        deaths = sum(each.kind.effect is Effect.STOPS for each in incidents)
+        slow = [_size(each.finding) for each in incidents if each.kind is DECODE_SLOW]
+        alarms = [_size(each.finding) for each in incidents if each.finding.rank]
+        is_decoding = any(sample.metric is series.DECODE_SPEED for sample in judgement.derived)
+        return cls(deaths, max(slow, default=(-1, 0)), max(alarms, default=(0, 0)), is_decoding)
+
+
+def _size(finding: Finding) -> tuple[int, float]:
+    return finding.rank, finding.weight
+
+
+class _Worst(NamedTuple):
+    badness: Badness
+    snapshot: Snapshot
+    explanation: dict[str, Any]
+
+
+class _Player:
+    def __init__(self, settings: Settings) -> None:
+        self.engine = Engine(settings, Learned())
+        self.judgement = Judgement()
+        self.health: dict[str, Health] = {}
+        self.ended: list[Finding] = []
+        self.worst: _Worst | None = None
+        self.rounds = self.blind_rounds = 0
+        self.broken: str | None = None
+        self._sighted = False
+
+    def play(self, moment: Moment) -> None:
+        for time, sample in moment.samples:
+            self._take(time, sample)
+        self.judgement = judgement = self.engine.judge(moment.time)
+        self.ended += judgement.ended
+        self.broken = self.broken or judgement.broken
+        self._sighted = any(self.engine.history.all(metric) for metric in SIGHT)
+        self.rounds += 1
+        self.blind_rounds += not self._sighted
+        badness = Badness.of(self.engine, judgement)
+        if self._is_worst_so_far(badness, moment.time):
+            self.worst = _Worst(badness, *self.capture())
+
+    def _take(self, time: float, sample: Sample) -> None:
+        if sample.metric not in _IGNORED:
+            self.engine.history.add(time, (sample,))
+        elif sample.metric is series.KNOWLEDGE and not self.rounds:
+            self.engine.learned = decode_learned(sample.labels[0])
+        elif sample.metric is series.COLLECTOR_STATE and sample.value:
+            name, state = sample.labels
+            if state in STATES:
+                reason = "" if state == "ok" else f"it was {state} when recorded"
+                self.health[name] = Health(state, reason)
+
+    def _is_worst_so_far(self, badness: Badness, time: float) -> bool:
+        if self.worst is None:
+            return badness > Badness()
+        is_stale = time - self.worst.snapshot.time >= RECAPTURE_SECONDS
+        as_bad_and_later = badness == self.worst.badness and badness.is_decoding and is_stale
+        return badness > self.worst.badness or as_bad_and_later
+
+    def capture(self) -> tuple[Snapshot, dict[str, Any]]:
+        """The present moment, and its explanation."""
+        engine = self.engine
+        findings = worst_first(engine.open.values())
+        every_sample = (*engine.history.samples(), *self.judgement.derived)
+        samples = list({(s.metric, s.labels): s for s in every_sample}.values())
+        blind = None if self._sighted else why_blind(self.health)
+        status = status_of(findings, blind is not None)
+        snapshot = Snapshot(
+            engine.context.now, status, findings, dict(self.health), samples, blind, "a recording"
+        )
+        explanation = explain(engine.context, self.health)
+        return snapshot, snapshot.heading() | dict(msgspec.to_builtins(explanation))
+
+    def blindness(self) -> Health | None:
+        """Of the recording as a whole."""
+        if self.broken:
+            return Health("failed", f"the rule {self.broken} failed on this recording")
+        share = self.blind_rounds / self.rounds
+        blind = why_blind(self.health) if share > 1 / 2 else None
+        if blind and share < 1:
+            reason = f"the DIMMs are out of sight for {share:.0%} of the recording"
+            return blind._replace(reason=reason)
+        return blind
 
 
 def replay(
@@ -38,59 +137,20 @@ def replay(
     settings: Settings,
     on_round: Callable[[Engine, Judgement], None] | None = None,
 ) -> Replay:
-    engine = Engine(settings, {})
-    ended: list[Finding] = []
-    health: dict[str, Health] = {}
+    player = _Player(settings)
     start: float | None = None
-    sighted, broken = False, None
-    rounds = blind_rounds = 0
-    worst: tuple[tuple[float, ...], Snapshot, dict[str, Any]] | None = None
-
-    def capture(derived: list[Sample]) -> tuple[Snapshot, dict[str, Any]]:
-        findings = worst_first(engine.open.values())
-        samples = list({s[:2]: s for s in (*engine.history.samples(), *derived)}.values())
-        blind = None if sighted else why_blind(health)
-        status = status_of(findings, blind is not None)
-        snapshot = Snapshot(
-            engine.context.now, status, findings, dict(health), samples, blind, "a recording"
-        )
-        return snapshot, snapshot.heading() | explain(engine.context, findings, health)
-
     for moment in spool.moments():
-        for time, sample in moment.samples:
-            if sample.metric not in _IGNORED:
-                engine.history.add(time, (sample,))
-            elif sample.metric is series.KNOWLEDGE and start is None:
-                engine.learned = parse_knowledge(sample.labels[0])
-            elif (
-                sample.metric is series.COLLECTOR_STATE
-                and sample.value
-                and sample.labels[1] in STATES
-            ):
-                name, state = sample.labels
-                health[name] = Health(
-                    state, "" if state == "ok" else f"it was {state} when recorded"
-                )
         start = moment.time if start is None else start
-        judgement = engine.judge(moment.time)
-        ended += judgement.ended
-        sighted = any(engine.history.all(metric) for metric in SIGHT)
-        rounds, blind_rounds = rounds + 1, blind_rounds + (not sighted)
-        broken = broken or judgement.broken
-        badness = _badness(list(engine.open.values()))
-        if badness > (worst[0] if worst else _badness([])):
-            worst = (badness, *capture(judgement.derived))
+        player.play(moment)
         if on_round:
-            on_round(engine, judgement)
+            on_round(player.engine, player.judgement)
     if start is None:
         raise UserError("there is no sample of any hwmon_ series in it")
-    last, explanation = capture(judgement.derived)
-    findings = sorted([*ended, *engine.worst.values()], key=lambda f: (f.since, -f.rank, f.subject))
-    blind = why_blind(health) if blind_rounds > rounds / 2 else None
-    if blind and blind_rounds < rounds:
-        reason = f"the DIMMs are out of sight for {blind_rounds / rounds:.0%} of the recording"
-        blind = blind._replace(reason=reason)
-    if broken:
-        blind = Health("failed", f"the rule {broken} failed on this recording")
+    last, explanation = player.capture()
+    findings = [*player.ended, *player.engine.worst.values()]
+    findings.sort(key=lambda finding: (finding.since, -finding.rank, finding.subject))
+    blind = player.blindness()
     whole = last._replace(status=status_of(findings, bool(blind)), findings=findings, blind=blind)
-    return Replay(start, whole, *(worst[1:] if worst else (last, explanation)))
+    if player.worst is None:
+        return Replay(start, whole, last, explanation)
+    return Replay(start, whole, player.worst.snapshot, player.worst.explanation)

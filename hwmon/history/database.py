@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
+import msgspec
+
 from hwmon.config.settings import Retention
 from hwmon.history import chunk
 from hwmon.model.errors import UserError
@@ -21,7 +23,7 @@ KNOWLEDGE_SLOT_SECONDS = 3600  # one copy of what was learned is kept for each
 # A clock that jumps years ahead must not expire everything at once.
 MAX_EXPIRED_PER_WRITE = 16
 WAL_BYTES = 2 << 20
-DAMAGED_RECORD = (zlib.error, ValueError, TypeError, KeyError)
+DAMAGED_RECORD = (zlib.error, ValueError, TypeError, KeyError, msgspec.DecodeError)
 
 _SCHEMA = f"""
 BEGIN;
@@ -167,7 +169,7 @@ class Database:
         query = "SELECT until, finding FROM incidents WHERE until >= ? ORDER BY since"
         for until, text in self._records(query, since):
             with contextlib.suppress(*DAMAGED_RECORD):
-                found.append(Finding.from_document(json.loads(text))._replace(until=until))
+                found.append(msgspec.json.decode(text, type=Finding).but(until=until))
         return found
 
     def chart(self, since: float) -> Iterator[Any]:

@@ -4,12 +4,12 @@ import contextlib
 import os
 import pwd
 import sqlite3
-from typing import Any
 
 from hwmon.config.settings import Settings
 from hwmon.history.database import FILE_NAME, Database
-from hwmon.history.spool import parse_knowledge
+from hwmon.history.learned import decode_learned
 from hwmon.model.errors import UserError
+from hwmon.model.learned import Learned
 
 SYSTEM_DIRECTORY = "/var/lib/hwmon"
 TOPICS = ("baselines", "throttle_point", "latency", "gpu_use", "hardware", "restarts")
@@ -57,15 +57,15 @@ def directory_for_reading(settings: Settings) -> str:
     return max(possible_directories(settings), key=written)
 
 
-def recall_learned(settings: Settings, live: bool) -> dict[str, dict[str, Any]]:
+def recall_learned(settings: Settings, live: bool) -> Learned:
     """For a one-shot look, which does without if it must."""
     if not live and not settings.state_dir:
-        return {}
+        return Learned()
     try:
         with contextlib.closing(Database.for_reading(directory_for_reading(settings))) as database:
-            return parse_knowledge(database.learned())
+            return decode_learned(database.learned())
     except (UserError, sqlite3.Error):
-        return {}
+        return Learned()
 
 
 def ask_to_forget(directory: str, topic: str) -> None:

@@ -25,12 +25,13 @@ F = TypeVar("F", bound=Fact)
 class Series:
     """Points in time order. A counter is kept as its rise since first seen, so it never falls."""
 
-    __slots__ = ("_before_fall", "expires", "last", "times", "values")
+    __slots__ = ("_before_fall", "changed", "expires", "last", "times", "values")
 
     def __init__(self) -> None:
         self.times = array("d")
         self.values = array("d")
         self.last = 0.0  # as it was read
+        self.changed = 0.0  # when it last differed from the reading before
         self.expires = 0.0
         self._before_fall: float | None = None
 
@@ -41,6 +42,8 @@ class Series:
             return
         if step > MAX_GAP_SECONDS:
             del times[:], values[:]
+        if not times or value != self.last:
+            self.changed = time
         times.append(time)
         values.append(self._cumulative(value) if is_counter else value)
         self.last = value

@@ -1,6 +1,5 @@
 """Puts any number of samples into time order, in bounded memory."""
 
-import json
 import math
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
@@ -75,14 +74,3 @@ class Spool:
 
     def close(self) -> None:
         self._database.close()
-
-
-def parse_knowledge(text: str | bytes) -> dict[str, dict[str, object]]:
-    """What was learned, from its JSON. Anything else is as good as nothing learned."""
-    try:
-        topics = json.loads(text)
-    except (ValueError, RecursionError):
-        return {}
-    return (
-        {k: v for k, v in topics.items() if isinstance(v, dict)} if isinstance(topics, dict) else {}
-    )

@@ -1,7 +1,6 @@
 """Writes history from a thread of its own. Nothing that happens to the disk stops monitoring."""
 
 import fcntl
-import json
 import logging
 import os
 import sqlite3
@@ -16,19 +15,21 @@ from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Retention
 from hwmon.history import chunk
 from hwmon.history.database import FILE_NAME, Database, is_damage, set_aside
-from hwmon.history.spool import parse_knowledge
+from hwmon.history.learned import decode_learned, encode_learned
 from hwmon.model.errors import UserError
 from hwmon.model.findings import Finding
+from hwmon.model.learned import Learned
 
 FLUSH_SECONDS = 25.0
 NEWS_SECONDS = 3.0
 MAX_WAITING = 24  # batches held for a disk that is full or slow: ten minutes' worth
+NOTHING_LEARNED = encode_learned(Learned()).decode()
 RECALL_SECONDS = 86400.0
 log = logging.getLogger(__name__)
 
 
 class Recalled(NamedTuple):
-    learned: dict[str, dict[str, Any]]
+    learned: Learned
     incidents: list[Finding]
     chart: list[Any]
 
@@ -52,7 +53,7 @@ class Store:
         self._ended: list[Finding] = []
         self._flushed = float("-inf")
         self._waiting: deque[_Write] = deque(maxlen=MAX_WAITING)
-        self._written_learned = "{}"
+        self._written_learned = NOTHING_LEARNED
         self._written_open: set[Finding] = set()
         self._wake = threading.Event()
         self._closing = False
@@ -62,11 +63,11 @@ class Store:
         """Open the file, and read back what the daemon starts from."""
         try:
             database, since = self._open(), now - RECALL_SECONDS
-            learned = parse_knowledge(database.learned())
+            learned = decode_learned(database.learned())
             return Recalled(learned, database.incidents(since), list(database.chart(since)))
         except (OSError, sqlite3.Error, UserError) as error:
             self._fail(error)
-            return Recalled({}, [], [])
+            return Recalled(Learned(), [], [])
         finally:
             self._thread.start()
 
@@ -82,9 +83,9 @@ class Store:
         longest = NEWS_SECONDS if news else FLUSH_SECONDS - interval
         return not 0 <= now - self._flushed <= longest
 
-    def flush(self, now: float, chart: object, ongoing: list[Finding], learned: object) -> None:
+    def flush(self, now: float, chart: object, ongoing: list[Finding], learned: Learned) -> None:
         incidents = [*self._ended, *ongoing] if self.retention.enabled else []
-        text = json.dumps(learned, separators=(",", ":"))
+        text = encode_learned(learned).decode()
         self._waiting.append(_Write(now, self._readings, chart, incidents, text))
         self._readings, self._ended, self._flushed = [], [], now
         self._wake.set()
@@ -153,7 +154,7 @@ class Store:
                 # Renamed before it is closed: closing would fold the journal in, and delete it.
                 aside = set_aside(os.path.join(self._directory, FILE_NAME))
                 log.warning("the history file is damaged (%s); it is kept as %s", error, aside)
-                self._written_learned = "{}"
+                self._written_learned = NOTHING_LEARNED
             except OSError as problem:
                 reason += f"; and it cannot be set aside: {problem.strerror}"
         elif self.health is OK:

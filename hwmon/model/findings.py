@@ -1,17 +1,56 @@
-"""What a rule concludes."""
+"""What a rule concludes, and what the findings together say of the machine."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from enum import Enum
+from typing import Any
 
-INFO, WARNING, CRITICAL = SEVERITIES = ("info", "warning", "critical")
-EXIT_CODES = {"ok": 0, WARNING: 1, CRITICAL: 2, "unknown": 3}
-# Fixed facts about a machine, which its owner can acknowledge.
-ADVICE = ("empty_channels", "memory_speed", "unequal_memory", "gpu_power_limit", "quad_rank")
+import msgspec
 
 
-class Finding(NamedTuple):
+class Word(str, Enum):
+    """An enum that prints as its value, on every version of Python."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Severity(Word):
+    INFO = "info"  # advice, which never changes the status
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+
+_RANKS = {severity: rank for rank, severity in enumerate(Severity)}
+
+
+class Status(Word):
+    """In the order of their exit codes (Monitoring Plugins guidelines)."""
+
+    OK = "ok"
+    WARNING = "warning"
+    CRITICAL = "critical"
+    UNKNOWN = "unknown"
+
+
+EXIT_CODES: dict[str, int] = {status: code for code, status in enumerate(Status)}
+
+
+class Outcome(Word):
+    """How a finding ended."""
+
+    RECOVERED = "recovered"  # a measurement showed that it is over
+    SUPERSEDED = "superseded"  # another severity, cause or baseline took its place
+    GONE = "gone"  # its subject went away
+    UNSEEN = "unseen"  # its evidence went out of sight
+
+
+class Finding(msgspec.Struct, frozen=True):
     id: str
-    severity: str
+    severity: Severity
     subject: str
     summary: str
     evidence: tuple[str, ...]
@@ -20,7 +59,9 @@ class Finding(NamedTuple):
     cause: str | None = None
     since: float = 0.0
     until: float | None = None
-    weight: float = 0.0  # how bad it is now; the record of an incident keeps its worst moment
+    # How bad it is, in the finding's own terms. The record of an incident keeps its worst moment.
+    weight: float = 0.0
+    outcome: Outcome | None = None
 
     @property
     def key(self) -> tuple[str, str]:
@@ -28,27 +69,34 @@ class Finding(NamedTuple):
 
     @property
     def rank(self) -> int:
-        return SEVERITIES.index(self.severity)
+        return self.severity.rank
+
+    def but(self, **changes: object) -> "Finding":
+        return msgspec.structs.replace(self, **changes)
 
     def shifted(self, seconds: float) -> "Finding":
         until = None if self.until is None else round(self.until + seconds, 3)
-        return self._replace(since=round(self.since + seconds, 3), until=until)
+        return self.but(since=round(self.since + seconds, 3), until=until)
 
     def document(self) -> dict[str, Any]:
-        fields = self._asdict() | {"evidence": list(self.evidence)}
-        del fields["weight"]
-        return fields
-
-    @classmethod
-    def from_document(cls, fields: dict[str, Any]) -> "Finding":
-        return cls(**fields)._replace(evidence=tuple(fields["evidence"]))
+        fields: dict[str, Any] = msgspec.to_builtins(self)
+        return fields | {"evidence": list(self.evidence)}
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda f: (-f.rank, f.since, f.id, f.subject))
+    """By severity, then by which kind began first, then by weight: the hottest DIMM leads."""
+    oldest_first = sorted(findings, key=lambda finding: finding.since)
+    began: dict[str, float] = {}
+    for finding in oldest_first:
+        began.setdefault(finding.id, finding.since)
+    return sorted(oldest_first, key=lambda f: (-f.rank, began[f.id], f.id, -f.weight, f.subject))
 
 
-def status_of(findings: Iterable[Finding], blind: bool) -> str:
+def status_of(findings: Iterable[Finding], blind: bool) -> Status:
     """Advice never changes the status, and being blind is never OK."""
-    rank = max((finding.rank for finding in findings), default=0)
-    return SEVERITIES[rank] if rank else "unknown" if blind else "ok"
+    severities = {finding.severity for finding in findings}
+    if Severity.CRITICAL in severities:
+        return Status.CRITICAL
+    if Severity.WARNING in severities:
+        return Status.WARNING
+    return Status.UNKNOWN if blind else Status.OK

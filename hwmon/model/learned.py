@@ -4,17 +4,21 @@ This is a stored format. A new field needs a default; any other change needs a n
 a migration in `hwmon/history/learned.py`.
 """
 
-from msgspec import Struct, field
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
 
 VERSION = 2
+# Checked when a file is read, as the rules divide by these.
+Positive = Annotated[float, Meta(gt=0)]
 
 
 class Cell(Struct, frozen=True, omit_defaults=True):
     """The mean of the decode that was seen in one band of depth, at one concurrency."""
 
-    busy: int
-    depth: float
-    speed: float  # tokens a second, for one request
+    busy: Annotated[int, Meta(gt=0)]
+    depth: Positive
+    speed: Positive  # tokens a second, for one request
     seconds: float  # of decoding that the means rest on
     tokens_per_step: float | None = None
     cache_hits: float | None = None

@@ -50,6 +50,12 @@ DECODE_SPEED = Metric(
     "Decode speed of one request, leaving out idle time and prefill.",
     "server",
 )
+LAST_SPEED = Metric(
+    "hwmon_server_last_decode_tokens_per_second",
+    "The latest decode speed that was measured. It stays between requests, for up to an hour.",
+    "server",
+)
+SPEED_AGE = Metric("hwmon_server_decode_age_seconds", "How old that speed is.", "server")
 DECODE_BASELINE = Metric(
     "hwmon_server_decode_baseline_tokens_per_second",
     "This machine's speed for the model at like depth and concurrency.",
@@ -69,5 +75,6 @@ OWN = (
     *(BUILD, SIMULATED, STATUS, FINDING, SLOW_CAUSE, COLLECTOR_STATE, COLLECTOR_DURATION),
     *(COLLECTOR_SUCCESS, THROTTLE_POINT, THROTTLE_POINT_BASIS, THROTTLE_ETA, SLOT_NAME),
     *(THROTTLED, DECODE_SPEED, DECODE_BASELINE, RESTARTS, SUPERVISOR, KNOWLEDGE),
+    *(LAST_SPEED, SPEED_AGE),
 )
 CATALOG = {m.name: m for group in (*(c.metrics for c in COLLECTORS), OWN) for m in group}

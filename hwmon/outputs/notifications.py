@@ -14,7 +14,7 @@ from hwmon.collectors.host.command import tool_environment
 from hwmon.collectors.servers.transport import web
 from hwmon.collectors.servers.transport.exchange import NO_REPLY
 from hwmon.config.settings import Channel
-from hwmon.model.findings import CRITICAL, SEVERITIES, Finding
+from hwmon.model.findings import Finding, Severity
 from hwmon.model.snapshot import SCHEMA
 
 BURST, REFILL_SECONDS = 10, 30.0
@@ -41,7 +41,7 @@ def compose(channel: Channel, event: str, finding: Finding) -> tuple[bytes, dict
         "Priority": "low"
         if not opened
         else "urgent"
-        if finding.severity == CRITICAL
+        if finding.severity is Severity.CRITICAL
         else "default",
     }
     return "\n".join(lines).encode() + b"\n", headers
@@ -142,7 +142,7 @@ class Notifier:
 
     def send(self, event: str, finding: Finding) -> None:
         for sender in self._senders:
-            if finding.rank >= SEVERITIES.index(sender.channel.min_severity):
+            if finding.rank >= Severity(sender.channel.min_severity).rank:
                 sender.put(event, finding)
 
     @property

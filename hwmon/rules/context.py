@@ -1,33 +1,50 @@
-"""All that a rule may look at."""
+"""All that a rule may look at, and what a rule is."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Settings
 from hwmon.history.recent import History, Series
 from hwmon.model.findings import Finding
+from hwmon.model.learned import Learned
+from hwmon.rules.incidents import Incident
+from hwmon.rules.kinds import Answer, Kind
 
 T = TypeVar("T")
-Learned = dict[str, dict[str, Any]]  # topic to plain JSON data; it outlives restarts
+COVERED_SHARE = 0.9  # of a window: samples never fall exactly on its ends
 
 
 @dataclass
 class Context:
     now: float
     history: History
-    learned: Learned  # rules only read it; learners write it
+    learned: Learned  # rules only read it; their learners write it
     settings: Settings
-    open: Mapping[tuple[str, str], Finding]  # as of the last round
+    # By id and subject. Those of the rules before this one are already of this round.
+    incidents: Mapping[tuple[str, str], Incident] = field(default_factory=dict)
     ended: Sequence[Finding] = ()
     one_shot: bool = False  # a few seconds of history is all that there will be
     previous: float = 0.0  # when the last round was
-    found: list[Finding] = field(default_factory=list)  # by the rules before this one
+    answers: list[tuple[Kind, list[Answer]]] = field(default_factory=list)  # so far this round
     _memo: dict[tuple[object, ...], Any] = field(default_factory=dict)
 
-    def is_open(self, id: str, subject: str) -> bool:
-        return (id, subject) in self.open
+    def open(self, kind: Kind, subject: str) -> Finding | None:
+        incident = self.incidents.get((kind.id, subject))
+        return incident.finding if incident else None
+
+    def is_open(self, kind: Kind, subject: str) -> bool:
+        return (kind.id, subject) in self.incidents
+
+    def all_open(self, kind: Kind) -> list[Finding]:
+        return [each.finding for each in self.incidents.values() if each.kind is kind]
+
+    def was_open(self, id: str, seconds: float, subject: str | None = None) -> bool:
+        """Whether such a finding is open, or ended within the last `seconds`."""
+        lately = (f for f in self.ended if f.until and f.until >= self.now - seconds)
+        keys = [*self.incidents, *(finding.key for finding in lately)]
+        return any(its_id == id and subject in (None, its) for its_id, its in keys)
 
     def once(self, function: Callable[..., T], *arguments: object) -> T:
         """`function(context, *arguments)`, worked out once a round however many rules ask."""
@@ -40,7 +57,7 @@ class Context:
     def covers(self, series: Series, seconds: float) -> bool:
         """Whether there is enough history to judge a window; a one-shot check takes what it has."""
         span = series.span(seconds)
-        return span >= 0.9 * seconds or (self.one_shot and span > 0)
+        return span >= COVERED_SHARE * seconds or (self.one_shot and span > 0)
 
     def holds(
         self,
@@ -58,6 +75,10 @@ class Context:
         return all(map(test, readings)) and (self.one_shot or self.covers(series, seconds))
 
 
-# A rule may also yield samples of series that it works out, such as a forecast.
-Rule = Callable[[Context], Iterable[Finding | Sample]]
-Learner = Callable[[Context], None]
+class Rule(NamedTuple):
+    """Each rule's module has one of these, called RULE."""
+
+    kind: Kind
+    # A pure function. Beside its answers it may yield series that it works out, such as a forecast.
+    judge: Callable[[Context], Iterable[Answer | Sample]]
+    learn: Callable[[Context], None] | None = None  # runs once every rule has answered

@@ -1,40 +1,59 @@
-"""Runs the rules, and turns what they say each round into incidents that open and end."""
+"""Runs the rules each round, and keeps the incidents that their answers open and end."""
 
+import contextlib
 import logging
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
+from hwmon.collectors.memory.bandwidth.events import TEST_RUNNING
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Settings
 from hwmon.history.recent import History
-from hwmon.model.findings import Finding
-from hwmon.rules.context import Context, Learned
-from hwmon.rules.registry import LEARNERS, RULES
+from hwmon.model.findings import Finding, Outcome
+from hwmon.model.learned import Learned
+from hwmon.rules import registry
+from hwmon.rules.context import Context, Rule
+from hwmon.rules.incidents import Incident
+from hwmon.rules.kinds import EVERY_SUBJECT, Answer, CannotTell, Clear, Effect, Found, Kind, Scope
+from hwmon.rules.servers import is_down, server_names
 
 MAX_ENDED = 200
+AFTER_TEST_SECONDS = 40.0  # the longest window that a learner averages over
 log = logging.getLogger(__name__)
 
 
-class Judgement(NamedTuple):
-    derived: list[Sample]
-    opened: list[Finding]
-    ended: list[Finding]
-    broken: str | None  # a rule that raised, if any did
+@dataclass
+class Judgement:
+    derived: list[Sample] = field(default_factory=list)
+    opened: list[Finding] = field(default_factory=list)
+    ended: list[Finding] = field(default_factory=list)
+    broken: str | None = None  # a rule that raised, if any did
+    worry: str | None = None  # what looks bad, and is not yet certain
 
 
 class Engine:
-    """The same for a live run and a replay: add samples to `history`, then `judge`."""
+    """The same for a live run and a replay: add to `history`, then `judge`."""
 
     def __init__(self, settings: Settings, learned: Learned, one_shot: bool = False) -> None:
         self.settings = settings
         self.learned = learned
         self.history = History()
-        self.open: dict[tuple[str, str], Finding] = {}
-        self.worst: dict[tuple[str, str], Finding] = {}  # each open finding at its worst moment
+        self.incidents: dict[tuple[str, str], Incident] = {}
         self.ended: deque[Finding] = deque(maxlen=MAX_ENDED)
+        self.context = Context(0, self.history, learned, settings)
         self._one_shot = one_shot
         self._reported: set[str] = set()
-        self.context = Context(0, self.history, learned, settings, {})
+
+    @property
+    def open(self) -> dict[tuple[str, str], Finding]:
+        """The open findings, by id and subject."""
+        return {key: incident.finding for key, incident in self.incidents.items()}
+
+    @property
+    def worst(self) -> dict[tuple[str, str], Finding]:
+        """The open findings, each as at its worst moment."""
+        return {key: incident.worst for key, incident in self.incidents.items()}
 
     def judge(self, now: float) -> Judgement:
         self.history.advance(now)
@@ -43,42 +62,92 @@ class Engine:
             self.history,
             self.learned,
             self.settings,
-            self.open,
+            self.incidents,
             self.ended,
             self._one_shot,
-            self.context.now,
+            previous=self.context.now,
         )
-        derived, broken = [], None
-        for step in (*RULES, *LEARNERS):
-            try:
-                for result in step(context) or ():
-                    if isinstance(result, Sample):
-                        derived.append(result)
-                    elif result.id not in self.settings.acknowledge:
-                        context.found.append(result)
-            except Exception:  # one rule's bug must not silence the others
-                broken = step.__name__
-                if broken not in self._reported:
-                    self._reported.add(broken)
-                    log.exception("the rule %s failed", broken)
-        return Judgement(derived, *self._track(context.found, now), broken)
+        judgement = Judgement()
+        for rule in registry.RULES:
+            answers = self._ask(rule, judgement)
+            context.answers.append((rule.kind, answers))
+            self._track(rule.kind, answers, judgement)
+        test = self.history.get(TEST_RUNNING)  # hwmon's own load says nothing of what is usual
+        if not (test and any(test.recent(AFTER_TEST_SECONDS))):
+            for rule in registry.RULES:
+                if rule.learn:
+                    with self._containing_bugs(rule, judgement):
+                        rule.learn(context)
+        return judgement
 
-    def _track(self, found: list[Finding], now: float) -> tuple[list[Finding], list[Finding]]:
-        current: dict[tuple[str, str], Finding] = {}
-        worst, opened = {}, []
-        for finding in {finding.key: finding for finding in found}.values():
-            key = finding.key
-            old = self.open.get(key)
-            # Naming an unknown cause goes on with the incident; any other change begins a new one.
-            if old and old.severity == finding.severity and old.cause in (finding.cause, "unknown"):
-                current[key] = finding._replace(since=old.since)
-                earlier = self.worst.pop(key)
-                keep = earlier.cause == finding.cause and earlier.weight >= finding.weight
-                worst[key] = earlier if keep else current[key]
+    @contextlib.contextmanager
+    def _containing_bugs(self, rule: Rule, judgement: Judgement) -> Iterator[None]:
+        """One rule's bug must not silence the others."""
+        try:
+            yield
+        except Exception:
+            judgement.broken = name = rule.kind.id
+            if name not in self._reported:
+                self._reported.add(name)
+                log.exception("the rule %s failed", name)
+
+    def _ask(self, rule: Rule, judgement: Judgement) -> list[Answer]:
+        answers: list[Answer] = []
+        with self._containing_bugs(rule, judgement):
+            for result in rule.judge(self.context):
+                if isinstance(result, Sample):
+                    judgement.derived.append(result)
+                    continue
+                answers.append(result)
+                if isinstance(result, CannotTell) and result.worrying:
+                    judgement.worry = f"{result.subject}: {result.why}"
+        return answers
+
+    def _track(self, kind: Kind, answers: list[Answer], judgement: Judgement) -> None:
+        hidden = kind.id in self.settings.acknowledge
+        found = {} if hidden else {a.subject: a for a in answers if isinstance(a, Found)}
+        for (_, subject), incident in list(self.incidents.items()):
+            if incident.kind is not kind:
+                continue
+            again = found.get(subject)
+            if again and incident.is_continued_by(again.finding):
+                incident.go_on(found.pop(subject), self.context.now)
+            elif again or hidden:
+                self._end(incident, Outcome.SUPERSEDED, judgement)
             else:
-                current[key] = worst[key] = finding._replace(since=now)
-                opened.append(current[key])
-        ended = [finding._replace(until=now) for finding in self.worst.values()]
-        self.ended.extend(ended)
-        self.open, self.worst = current, worst
-        return opened, ended
+                self._not_found(incident, _answer_about(subject, answers), judgement)
+        for subject, new in found.items():
+            incident = self.incidents[kind.id, subject] = Incident.begin(
+                kind, new, self.context.now
+            )
+            judgement.opened.append(incident.finding)
+
+    def _not_found(self, incident: Incident, answer: Answer | None, judgement: Judgement) -> None:
+        """Only a measurement ends an incident as recovered."""
+        if self._subject_has_gone(incident):
+            self._end(incident, Outcome.GONE, judgement)
+        elif isinstance(answer, Clear):
+            self._end(incident, answer.outcome, judgement)
+        elif incident.is_long_unseen(self.context.now):
+            self._end(incident, Outcome.UNSEEN, judgement)
+        else:
+            why = answer.why if isinstance(answer, CannotTell) else "its readings have stopped"
+            incident.hold(why, self.context.now)
+
+    def _subject_has_gone(self, incident: Incident) -> bool:
+        kind, server = incident.kind, incident.finding.subject
+        if kind.scope is not Scope.SERVER:
+            return False
+        died = kind.effect is not Effect.STOPS and is_down(self.context, server)
+        return died or server not in self.context.once(server_names)
+
+    def _end(self, incident: Incident, outcome: Outcome, judgement: Judgement) -> None:
+        del self.incidents[incident.finding.key]
+        finding = incident.ended(outcome, self.context.now)
+        self.ended.append(finding)
+        judgement.ended.append(finding)
+
+
+def _answer_about(subject: str, answers: list[Answer]) -> Answer | None:
+    by_subject = {answer.subject: answer for answer in answers}
+    return by_subject.get(subject) or by_subject.get(EVERY_SUBJECT)

@@ -1,10 +1,6 @@
 """The times of a server's restarts, kept with what was learned so that they outlive hwmon."""
 
-import math
-
-from hwmon.rules.context import Learned
-
-TOPIC = "restarts"
+from hwmon.model.learned import Learned
 
 
 class Ledger:
@@ -16,10 +12,9 @@ class Ledger:
         self._stored: object = None
 
     def recall(self, learned: Learned, now: float, skew: float) -> tuple[float, ...]:
-        stored = learned.get(TOPIC, {}).get(self._server)
+        stored = learned.restarts.get(self._server)
         if stored is not self._stored:  # at start, and after `hwmon forget`
-            entries = stored if isinstance(stored, list) else []
-            times = (t - skew for t in entries if isinstance(t, float) and math.isfinite(t))
+            times = (time - skew for time in stored or ())
             self._times, self._stored = tuple(sorted(min(t, now) for t in times)), stored
         return self._times
 
@@ -29,5 +24,5 @@ class Ledger:
         stored = [round(time + skew, 3) for time in times]
         if stored == (self._stored or []):
             return False
-        learned.setdefault(TOPIC, {})[self._server] = self._stored = stored
+        learned.restarts[self._server] = self._stored = stored
         return True

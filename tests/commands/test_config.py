@@ -6,6 +6,7 @@ from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.config.schema import load
 from hwmon.config.settings import Settings
 from hwmon.model.errors import ConfigError
+from hwmon.rules.registry import ADVICE
 from tests.support.running import Daemon, hwmon
 from tests.support.tools import REPOSITORY
 
@@ -28,7 +29,7 @@ def parse(tmp_path):
         (tmp_path / "c.yaml").write_bytes(
             content if isinstance(content, bytes) else content.encode()
         )
-        return load(str(tmp_path / "c.yaml"))
+        return load(str(tmp_path / "c.yaml"), ADVICE)
 
     return parse
 

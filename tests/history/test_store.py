@@ -15,20 +15,21 @@ from hwmon.config.settings import Retention
 from hwmon.history import chunk
 from hwmon.history.database import FILE_NAME, Database
 from hwmon.history.store import Store
-from hwmon.model.findings import Finding
+from hwmon.model.findings import Finding, Severity
+from hwmon.model.learned import Learned, ThrottlePoint
 from tests.support.bench import START
 from tests.support.running import eventually, hwmon
 from tests.support.tools import REPOSITORY
 
 LABELS = ("socket0/channel0/slot0", "0", "0", "0", "imc")
 FINDING = Finding(
-    "dimm_heating", "warning", LABELS[0], "hot", ("fact",), "fan", "look", since=START
+    "dimm_heating", Severity.WARNING, LABELS[0], "hot", ("fact",), "fan", "look", since=START
 )
 
 
 def write(store, time, celsius=50, ongoing=(), learned=None):
     store.add([("dimm", time, [dimm.TEMPERATURE.sample(celsius, *LABELS)])], [])
-    store.flush(time, None, list(ongoing), learned or {})
+    store.flush(time, None, list(ongoing), learned or Learned())
 
 
 def started(directory, retention=None):
@@ -64,12 +65,17 @@ def test_a_chunk_gives_back_exactly_what_went_in(values):
 
 def test_incidents_and_what_was_learned_come_back_after_a_restart(tmp_path):
     store, _ = started(tmp_path)
-    write(store, START + 10, ongoing=[FINDING], learned={"throttle_point": {"onset": 71}})
+    write(
+        store,
+        START + 10,
+        ongoing=[FINDING],
+        learned=Learned(throttle_point=ThrottlePoint(onset=71)),
+    )
     finish(store)
     store, recalled = started(tmp_path)
     store.close()
-    assert recalled.learned == {"throttle_point": {"onset": 71}}
-    assert recalled.incidents == [FINDING._replace(until=START + 10)]
+    assert recalled.learned == Learned(throttle_point=ThrottlePoint(onset=71))
+    assert recalled.incidents == [FINDING.but(until=START + 10)]
 
 
 def test_a_write_is_due_at_once_then_within_25_seconds_and_sooner_with_news(tmp_path):
@@ -88,7 +94,7 @@ def test_format_1_opens_whole(tmp_path):
     connection.close()
     store, recalled = started(tmp_path)
     store.close()
-    assert recalled.learned["throttle_point"] == {"onset": 78}
+    assert recalled.learned.throttle_point.onset == 78
     assert {finding.id for finding in recalled.incidents} >= {"dimm_heating", "dimm_throttling"}
     assert recalled.chart and store.health.state == "ok"
     replayed = hwmon(
@@ -188,10 +194,10 @@ WRITER = """
 import sys
 from tests.history.test_store import *
 store, recalled = started(sys.argv[1])
-count = recalled.learned.get("test", {}).get("count", 0)
+count = int(recalled.learned.gpu_use.get("count", 0))
 while True:
     count += 1
-    write(store, START + count, celsius=count, learned={"test": {"count": count}})
+    write(store, START + count, celsius=count, learned=Learned(gpu_use={"count": count}))
     eventually(lambda: not store.backlog, pause=0)
     print(count, flush=True)
 """

@@ -5,13 +5,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from hwmon.config.settings import Channel
-from hwmon.model.findings import Finding
+from hwmon.model.findings import Finding, Severity
 from hwmon.outputs import notifications
 from hwmon.outputs.notifications import Notifier
 from tests.support.running import Daemon, eventually
 
 FINDING = Finding(
-    "dimm_heating", "warning", "a\r\nX-Evil: 1; $(touch x)", "72 °C", (), "Fan.", "look"
+    "dimm_heating", Severity.WARNING, "a\r\nX-Evil: 1; $(touch x)", "72 °C", (), "Fan.", "look"
 )
 
 
@@ -65,7 +65,7 @@ def test_plain_text_is_retried_keeps_outside_text_out_of_headers_and_hides_the_u
 ):
     receiver.statuses = [500]
     notifier = Notifier([Channel(webhook=receiver.url, format="text")])
-    notifier.send("opened", FINDING._replace(severity="info"))
+    notifier.send("opened", FINDING.but(severity=Severity.INFO))
     notifier.send("opened", FINDING)
     [(headers, body)] = eventually(lambda: receiver.received)
     notifier.close()
@@ -80,7 +80,7 @@ def test_a_flood_is_held_back_and_the_gravest_is_not_lost_in_it(receiver, monkey
     notifier = Notifier([Channel(webhook=receiver.url)])
     for number in range(1000):
         notifier.send(
-            "opened", FINDING._replace(severity="critical" if number == 500 else "warning")
+            "opened", FINDING.but(severity=Severity.CRITICAL if number == 500 else Severity.WARNING)
         )
     receiver.may_answer.set()
     eventually(lambda: len(receiver.received) >= notifications.BURST)

@@ -1,6 +1,5 @@
 """The baseline, and naming the cause of a slowdown, on synthetic series."""
 
-import json
 import random
 
 import pytest
@@ -9,6 +8,7 @@ from hwmon.collectors.memory import dimm, latency, uncore
 from hwmon.collectors.process import cgroup
 from hwmon.collectors.process import tree as process
 from hwmon.collectors.servers import metrics as server
+from hwmon.history.learned import decode_learned, encode_learned
 from hwmon.model import series
 from hwmon.rules.diagnosis.explanation import explain
 from tests.support import decoding
@@ -36,7 +36,7 @@ def slowdowns(scene):
 )
 def test_a_change_in_the_work_is_named_as_advice_and_clears(scene, change, cause):
     scene.decoding(**change).run(900)
-    assert "the hardware looks fine" in scene.open["decode_slow"].summary
+    assert "accounts for a loss of" in scene.open["decode_slow"].evidence[0]
     assert not scene.decoding(30, per_step=2).run(120).open
     assert slowdowns(scene) == [("info", cause)]
 
@@ -150,8 +150,8 @@ def test_another_servers_fault_is_not_the_cause(scene):
 def test_latency_alone_supports_a_diagnosis_and_never_claims_throttling():
     scene = Scene().decoding(30).set(latency.LATENCY, 110e-9, 0, 0).run(300)
     assert scene.set(latency.LATENCY, 210e-9, 0, 0).run(60).raised == []
-    unchecked = explain(scene.engine.context, [], {})["unchecked"]
-    assert "times its baseline" in next(u["reason"] for u in unchecked if "latency" in u["suspect"])
+    unchecked = explain(scene.engine.context, {}).unchecked
+    assert "times its baseline" in next(u.reason for u in unchecked if "latency" in u.suspect)
     scene.set(latency.LATENCY, 400e-9, 0, 0).decoding(15).run(90)
     assert sorted(scene.open) == ["decode_slow", "memory_latency"]
     assert scene.open["decode_slow"].cause == "memory_latency"
@@ -194,7 +194,7 @@ def test_requests_that_come_and_go_between_samples_are_not_slowness(step, knows_
 def test_the_baseline_survives_as_json_and_belongs_to_one_model():
     first = Scene().decoding(30).set(server.INFO, 1, "llama", "a.gguf", "").run(120)
     for model, expected in (("a.gguf", [("warning", "unknown")]), ("b.gguf", [])):
-        later = Scene(learned=json.loads(json.dumps(first.engine.learned)))
+        later = Scene(learned=decode_learned(encode_learned(first.engine.learned)))
         later.now += 1000
         assert (
             slowdowns(later.decoding(15).set(server.INFO, 1, "llama", model, "").run(120))

@@ -1,4 +1,5 @@
 import click
+import msgspec
 import pytest
 
 from hwmon.collectors.health import Denied
@@ -12,7 +13,7 @@ def explained(levels, health=None):
     scene = Scene()
     for metric, level in ({UP: 1} | levels).items():
         scene.set(metric, level, "llama")
-    return explain(scene.run(4).engine.context, [], health or {})
+    return msgspec.to_builtins(explain(scene.run(4).engine.context, health or {}))
 
 
 @pytest.mark.parametrize(
@@ -55,6 +56,6 @@ def test_no_server_needs_no_excuse():
 
 
 def test_a_speed_needs_no_excuse():
-    document = explain(Scene().decoding(30).run(60).engine.context, [], {})
+    document = msgspec.to_builtins(explain(Scene().decoding(30).run(60).engine.context, {}))
     assert (document["tokens_per_second"], document["why_no_speed"]) == (30, None)
     assert not [line for line in explain_lines(document) if click.unstyle(line).endswith(" ")]

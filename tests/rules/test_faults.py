@@ -10,6 +10,7 @@ from hwmon.collectors.memory import edac
 from hwmon.collectors.process import cgroup, numa
 from hwmon.collectors.process import tree as process
 from hwmon.collectors.servers import metrics as server
+from hwmon.model.learned import Learned
 from tests.support.bench import Scene
 
 GIB = 1 << 30
@@ -174,7 +175,7 @@ def test_unequal_sockets_are_advice():
 
 
 def test_hardware_is_missed_for_one_boot_and_moving_it_is_not_losing_it():
-    learned = {}
+    learned = Learned()
 
     def boot(name, dimms, gpus):
         scene = Scene(learned=learned).set(topology.BOOT, 1, name).set(topology.SOCKET_CPUS, 8, 0)

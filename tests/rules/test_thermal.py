@@ -6,6 +6,7 @@ import pytest
 
 from hwmon.collectors.memory import dimm, uncore
 from hwmon.model import series
+from hwmon.model.learned import Learned, ThrottlePoint
 from tests.support import thermal
 from tests.support.bench import Scene
 from tests.support.thermal import HERTZ
@@ -114,7 +115,7 @@ def test_what_was_counted_across_a_suspend_is_not_throttling_now():
 
 
 def test_the_point_is_the_configured_then_the_learned_then_the_lower_limit():
-    learned = {"throttle_point": {"onset": 72}}
+    learned = Learned(throttle_point=ThrottlePoint(onset=72))
     assert Machine(throttle_point=85, learned=learned).run(2).point == 85
     assert Machine(learned=learned).set(dimm.FIRMWARE_LIMIT, 70, *labels(0)).run(2).point == 72
     assert Machine().set(dimm.FIRMWARE_LIMIT, 70, *labels(0)).run(2).point == 70

@@ -5,21 +5,20 @@ import os
 
 import pytest
 
+from hwmon.collectors.memory import uncore
 from hwmon.collectors.process import tree as process
 from hwmon.collectors.servers import metrics
 from hwmon.collectors.servers.target import Target
 from hwmon.config.settings import Settings
 from hwmon.daemon.outlet import MAX_HELD_BYTES, Outlet
 from hwmon.daemon.supervision import situation_of
-from hwmon.model.findings import CRITICAL, Finding
+from hwmon.model.learned import Learned
 from hwmon.rules.engine import Engine
-from hwmon.rules.server.health import server_hung
 from hwmon.supervisor.policy import Action, Observation
 from hwmon.supervisor.supervisor import Supervisor
 from tests.servers.harness import capture
 from tests.support.bench import view_of
 
-HOT = Finding("dimm_throttling", CRITICAL, "socket0", "", (), "", "")
 HUNG = {metrics.UP: 1, metrics.LOADING: 0, metrics.SLEEPING: 0, metrics.STALLED: 700}
 
 
@@ -41,13 +40,13 @@ def judge(engine, now, series):
     ],
 )
 def test_a_server_s_health(series, found):
-    engine = Engine(Settings(), {})
+    engine = Engine(Settings(), Learned())
     assert [judge(engine, now, series) for now in range(0, 10, 2)][-1] == found
 
 
 @pytest.mark.parametrize(("growth", "found"), [(4096, {"slow_load"}), (0, {"paging"})])
 def test_pages_that_stay_are_a_load_and_pages_that_go_again_are_paging(growth, found):
-    engine = Engine(Settings(), {})
+    engine = Engine(Settings(), Learned())
     for now in range(0, 30, 2):
         faults = 5000 * now
         series = {metrics.UP: 1, metrics.LOADING: 0, metrics.TOKENS: now}
@@ -61,7 +60,7 @@ LOADS = [*map(json.loads, capture("b9222", "load-io-signatures.jsonl").splitline
 
 @pytest.mark.parametrize("load", LOADS, ids=lambda load: load["load"])
 def test_of_the_captured_loads_only_those_without_readahead_are_slow(load):
-    engine, found = Engine(Settings(), {}), set()
+    engine, found = Engine(Settings(), Learned()), set()
     for sample in [{"t": 0, "majflt": 0, "read_bytes": 0}, *load["samples"]]:
         series = {
             process.MAJOR_FAULTS: sample["majflt"],
@@ -85,7 +84,7 @@ class Driver:
 
 @pytest.fixture
 def parts():
-    engine, driver = Engine(Settings(), {}), Driver()
+    engine, driver = Engine(Settings(), Learned()), Driver()
     supervisor = Supervisor(Target("s"), driver, 0)
 
     def tick(now):
@@ -98,13 +97,14 @@ def parts():
 
 def test_while_dimms_throttle_the_advice_is_airflow_and_the_server_stays_up(parts):
     engine, driver, tick = parts
-    engine.open[HOT.key] = HOT
-    engine.context.found.append(HOT)
+    for now in (1.2, 1.4):
+        engine.history.add(now, [uncore.CRITICAL_THROTTLE.sample(4e8 * now, 0, 0)])
+        judge(engine, now, HUNG)
     tick(2)
     assert driver.actions == []
-    assert "fan" in next(server_hung(engine.context)).remedy
-    del engine.open[HOT.key]
-    tick(3)
+    assert "fan" in engine.open["server_hung", "s"].remedy
+    judge(engine, 200, HUNG)
+    tick(201)
     assert driver.actions == [Action.TERMINATE]
 
 

@@ -7,6 +7,7 @@ from hwmon.collectors.host.machine import Host
 from hwmon.collectors.servers import metrics as server
 from hwmon.collectors.view import Process, Server, ServerView
 from hwmon.config.settings import Settings
+from hwmon.model.learned import Learned
 from hwmon.rules.engine import Engine
 
 START = 1_798_000_000.0
@@ -67,7 +68,7 @@ class Scene:
     """Feeds the rules synthetic series. Gauges hold their value, and counters their rate."""
 
     def __init__(self, step=2, learned=None, one_shot=False, **settings):
-        self.engine = Engine(Settings(**settings), {} if learned is None else learned, one_shot)
+        self.engine = Engine(Settings(**settings), learned or Learned(), one_shot)
         self.step, self.now = step, START
         self.raised, self.derived = [], []
         self._levels, self._totals = {}, {}

@@ -1,82 +1,156 @@
-"""The reasoning by elimination that `hwmon explain` prints."""
+"""What `hwmon explain` says of a server: the rules' answers, sorted."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from functools import partial
 
 from hwmon.collectors.health import Health
+from hwmon.collectors.process import ipc
 from hwmon.collectors.servers import metrics
-from hwmon.model.findings import INFO, Finding, worst_first
+from hwmon.model import units
+from hwmon.model.explanation import Explanation, NoSpeed, RuledOut, Unchecked, Verdict
+from hwmon.model.findings import Finding, Severity
 from hwmon.rules.context import Context
-from hwmon.rules.diagnosis.causes import FAULTS, faults_slowing
-from hwmon.rules.diagnosis.decode_slow import pace_and_baseline
-from hwmon.rules.diagnosis.pace import WINDOW_SECONDS
-from hwmon.rules.diagnosis.suspects import Suspect, instructions_per_cycle, survey
+from hwmon.rules.decoding import decoding
+from hwmon.rules.diagnosis import account
+from hwmon.rules.diagnosis.decode_slow import has_present_speed
+from hwmon.rules.diagnosis.suspects import Suspect, findings_about, possible_causes, survey
+from hwmon.rules.diagnosis.wording import DECODE_SLOW
+from hwmon.rules.kinds import Effect
+from hwmon.rules.servers import is_down, server_names
+from hwmon.speed.pace import WINDOW_SECONDS
 
 
 def explain(
-    context: Context, findings: list[Finding], health: Mapping[str, Health]
-) -> dict[str, Any]:
-    """About the server that is slowest, or else the busiest. `findings` are the open ones."""
-    slow = next(iter(worst_first(f for f in findings if f.id == "decode_slow")), None)
-    history = context.history
-    servers = [labels[0] for labels in history.all(metrics.UP) | history.all(metrics.TOKENS)]
-    busiest = max(servers, key=lambda name: history.value(metrics.BUSY, name) or 0, default="")
-    server = slow.subject if slow else busiest
-    pace, baseline = context.once(pace_and_baseline, server)
-    fitting = [finding.key for finding in faults_slowing(context, server)]
-
-    def likelihood(finding: Finding) -> tuple[int, ...]:
-        return (
-            not (slow and finding.id == slow.cause),
-            fitting.index(finding.key) if finding.key in fitting else len(fitting),
-            -finding.rank,
-            finding.id not in FAULTS,
-        )
-
-    suspects = sorted((f for f in findings if f.id != "decode_slow"), key=likelihood)
-    cause = None
-    if slow and not (suspects and suspects[0].id == slow.cause):
-        cause = slow
-    elif suspects and suspects[0].severity != INFO and (slow or not baseline):
-        cause = suspects.pop(0)
-    cleared, unseen = survey(context, server)
-    return {
-        "server": server or None,
-        "tokens_per_second": pace and round(pace.speed, 2),
-        "why_no_speed": _why_no_speed(context, server, health) if server and not pace else None,
-        "baseline_tokens_per_second": baseline and round(baseline.like.speed, 2),
-        "instructions_per_cycle": instructions_per_cycle(context, server),
-        "slowdown": slow and slow.document(),
-        "cause": slow.cause if slow else cause and cause.id,
-        "likeliest": cause and cause.document(),
-        "suspects": [finding.document() for finding in suspects],
-        "ruled_out": [{"suspect": s.title, "figure": figure} for s, figure in cleared],
-        "unchecked": [_unchecked(suspect, figure, health) for suspect, figure in unseen],
-    }
+    context: Context, health: Mapping[str, Health], skew: float = 0.0, server: str | None = None
+) -> Explanation:
+    """About the server that is worst off, unless one is named. `skew` gives wall-clock times."""
+    server = server or max(context.once(server_names), key=partial(_trouble, context), default="")
+    now = decoding(context, server)
+    slow = context.open(DECODE_SLOW, server)
+    stoppers = _stoppers(context, server)
+    likeliest, others = _ranked(context, server, slow, stoppers)
+    speed = round(now.last.latest_speed, 2) if now.last else None
+    is_decoding = has_present_speed(context, server)
+    suspects = [*survey(context, server), *_work_suspects(context, server, slow)]
+    return Explanation(
+        server=server or None,
+        verdict=_verdict(context, server, slow, stoppers),
+        tokens_per_second=speed if is_decoding else None,
+        why_no_speed=None if is_decoding or not server else _why_no_speed(context, server, health),
+        last_tokens_per_second=speed,
+        speed_age_seconds=max(round(context.now - now.last.end, 1), 0) if now.last else None,
+        baseline_tokens_per_second=round(now.baseline.like.speed, 2) if now.baseline else None,
+        instructions_per_cycle=_instructions_per_cycle(context, server),
+        slowdown=slow.shifted(skew) if slow and not stoppers else None,
+        cause=(likeliest.cause if likeliest is slow else likeliest.id) if likeliest else None,
+        likeliest=likeliest.shifted(skew) if likeliest else None,
+        suspects=tuple(finding.shifted(skew) for finding in others),
+        ruled_out=tuple(RuledOut(each.title, each.text) for each in suspects if each.is_clear),
+        unchecked=tuple(_unchecked(each, health) for each in suspects if not each.is_clear),
+    )
 
 
-def _why_no_speed(context: Context, server: str, health: Mapping[str, Health]) -> str:
+def _trouble(context: Context, server: str) -> tuple[float, ...]:
+    """Dead comes before slow, slow before busy, and busy before lately used."""
+    slow, last = context.open(DECODE_SLOW, server), decoding(context, server).last
+    return (
+        len(_stoppers(context, server)),
+        slow.rank if slow else -1,
+        slow.weight if slow else 0,
+        context.history.value(metrics.BUSY, server) or 0,
+        last.end if last else 0,
+    )
+
+
+def _stoppers(context: Context, server: str) -> list[Finding]:
+    """The findings of death or loss, unless the server is evidently working all the same."""
+    if has_present_speed(context, server) and context.history.rate(metrics.TOKENS, 1, server):
+        return []
+    incidents = findings_about(context, server)
+    return [incident.finding for incident in incidents if incident.kind.effect is Effect.STOPS]
+
+
+def _verdict(
+    context: Context, server: str, slow: Finding | None, stoppers: list[Finding]
+) -> Verdict:
+    has_stopped = any(finding.severity is Severity.CRITICAL for finding in stoppers)
+    if server and (has_stopped or is_down(context, server)):
+        return Verdict.DOWN
+    return Verdict.SLOW if slow else Verdict.CANNOT_JUDGE
+
+
+def _ranked(
+    context: Context, server: str, slow: Finding | None, stoppers: list[Finding]
+) -> tuple[Finding | None, list[Finding]]:
+    """The finding that leads, if any should, and the others in the server's scope."""
+    in_time = {incident.finding.key for incident in possible_causes(context, server)}
+    incidents = findings_about(context, server) if server else context.incidents.values()
+    findings = [each.finding for each in incidents if each.kind is not DECODE_SLOW]
+    findings.sort(key=lambda finding: finding.key not in in_time)
+    lead: Finding | None
+    if stoppers:
+        lead = stoppers[0]
+    elif slow:
+        lead = next((finding for finding in findings if finding.id == slow.cause), slow)
+    elif decoding(context, server).baseline is None:  # nothing shows these to be harmless
+        lead = next((finding for finding in findings if finding.rank), None)
+    else:
+        lead = None
+    return lead, [finding for finding in findings if finding is not lead]
+
+
+def _work_suspects(context: Context, server: str, slow: Finding | None) -> Iterator[Suspect]:
+    """A change in the work is ruled out by comparing it with the work of the baseline."""
+    now = decoding(context, server)
+    factors = None
+    if now.pace and now.baseline:
+        factors = account.account_for(context, server, now.pace, now.baseline).factors
+    for work in account.WORKS:
+        if slow and slow.cause == work.id:
+            continue
+        figure = account.figure_for(context, server, work)
+        share = min((each.share for each in factors or () if each.work is work), default=1)
+        if figure is None or factors is None:
+            why = f"{figure}, with no baseline to compare" if figure else ""
+            yield Suspect(work.title, False, why, "server")
+        elif share < account.NOISE_SHARE:
+            why = f"{figure}, which may cost up to {units.percent(1 - share)}"
+            yield Suspect(work.title, False, why, "server")
+        else:
+            yield Suspect(work.title, True, figure, "server")
+
+
+def _instructions_per_cycle(context: Context, server: str) -> float | None:
+    cycles = context.history.rate(ipc.CYCLES, WINDOW_SECONDS, server)
+    done = context.history.rate(ipc.INSTRUCTIONS, WINDOW_SECONDS, server)
+    return round(done / cycles, 2) if cycles and done else None
+
+
+def _why_no_speed(context: Context, server: str, health: Mapping[str, Health]) -> NoSpeed:
     history = context.history
     if history.value(metrics.LOADING, server):
-        return "loading"
+        return NoSpeed.LOADING
     if history.value(metrics.UP, server) == 0:
-        return "down"
+        return NoSpeed.DOWN
     busy = history.value(metrics.BUSY, server)
     if busy == 0 or history.value(metrics.SLEEPING, server):
-        return "not_decoding"
+        return NoSpeed.NOT_DECODING
     if busy and history.value(metrics.PREFILLING, server) == busy:
-        return "prefill"
+        return NoSpeed.PREFILL
     # The count of tokens stands still, and is not withdrawn, when a server stops telling it.
     blind = busy is None and "server" in health and health["server"].reason
     if blind or history.value(metrics.TOKENS, server) is None:
-        return "unreadable"
+        return NoSpeed.UNREADABLE
     working = busy or history.rate(metrics.TOKENS, WINDOW_SECONDS, server)
-    return "too_few_tokens" if working else "not_decoding"
+    return NoSpeed.TOO_FEW_TOKENS if working else NoSpeed.NOT_DECODING
 
 
-def _unchecked(suspect: Suspect, figure: str, health: Mapping[str, Health]) -> dict[str, str]:
-    source = health.get(suspect.collector)
-    if source and source.reason and not figure:
-        return {"suspect": suspect.title, "reason": source.reason, "remedy": source.remedy}
-    reason = "no figure for it has been read" if source else "the recording has no series for it"
-    return {"suspect": suspect.title, "reason": figure or reason, "remedy": ""}
+def _unchecked(suspect: Suspect, health: Mapping[str, Health]) -> Unchecked:
+    source = health.get(suspect.source)
+    if suspect.text:
+        return Unchecked(suspect.title, suspect.text)
+    if source is None:
+        return Unchecked(suspect.title, "the recording has no series for it")
+    return Unchecked(
+        suspect.title, source.reason or "no figure for it has been read", source.remedy
+    )

@@ -1,111 +1,68 @@
 """Names throttling, from the memory controller's own counters and nothing else."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from statistics import median_low
 
 from hwmon.collectors.memory import uncore
 from hwmon.collectors.memory.intel.events import throttle_event
-from hwmon.collectors.sample import Labels, Metric, Sample
-from hwmon.history.recent import Series
+from hwmon.collectors.sample import Sample
 from hwmon.model import series, units
-from hwmon.model.findings import CRITICAL, Finding
-from hwmon.rules.context import Context
+from hwmon.model.findings import Severity
+from hwmon.rules.context import Context, Rule
+from hwmon.rules.kinds import EVERY_SUBJECT, Answer, CannotTell, Clear, Effect, Found, Kind, Scope
 from hwmon.rules.memory.dimm_heating import AIRFLOW
-from hwmon.rules.memory.dimms import Dimm, all_dimms, describe_point, median
+from hwmon.rules.memory.dimms import Dimm, describe_point
+from hwmon.rules.memory.throttle_counters import (
+    Throttling,
+    dimms_near,
+    hottest_near,
+    is_cool,
+    shares_lost,
+    throttled,
+    worst_share,
+)
+from hwmon.rules.memory.throttle_learning import learn_throttle_point
 
-WINDOW_SECONDS = 6.0
+DIMM_THROTTLING = Kind(
+    id="dimm_throttling",
+    title="DIMM throttling",
+    scope=Scope.MACHINE,
+    severity=Severity.CRITICAL,
+    effect=Effect.MEASURED,
+    source="uncore",
+    meaning="The memory controller's counter shows cycles lost, and the finding gives the share.",
+    remedy=AIRFLOW,
+    verify="sudo perf stat -a --per-socket -e uncore_imc/event=0x86,umask=0x0/ -- sleep 3",
+)
 # Longer than one socket's turn, so that taking turns stays one incident.
 QUIET_SECONDS = 120.0
-QUIET_SECONDS_ONCE_COOLED = 10.0
-COOL_CELSIUS = 60.0  # no DIMM is throttled for its own heat below this
-NOMINAL_HERTZ = 1066e6  # DDR4-2133, for a recording without the clock
-LEAST_CRITICAL_SHARE = 0.0005
-# The other counter takes in power limits too, and is not known to rest at zero everywhere.
-LEAST_OTHER_SHARE, LEAST_OTHER_SHARE_WHEN_COOL = 0.01, 0.05
+QUIET_SECONDS_ONCE_COOLED, COOLED_BY_CELSIUS = 10.0, 8.0
+# On the one machine where both were seen, decode lost up to five times the counter's share.
+MOST_LOSS_FACTOR = 10
+MOST_CHANNELS_SHOWN = 8
 
 
-class Throttling(NamedTuple):
-    share: float
-    channel: Labels
-    critical: bool  # by the counter that only heat moves
-
-    @property
-    def place(self) -> str:
-        socket, channel = self.channel
-        parts = (f"socket{socket}" if socket else "", f"channel{channel}" if channel else "")
-        return "/".join(filter(None, parts)) or "memory"
-
-
-def share_lost(context: Context, counter: Series, channel: Labels, seconds: float) -> float | None:
-    """Throttle cycles over the clock cycles of the same channel and window."""
-    rate = counter.rate(seconds)
-    if not rate:
-        return rate
-    clock = context.history.rate(uncore.CLOCK, seconds, *channel)
-    # The clock stops in deep idle; a few cycles of a few are no loss.
-    return min(rate / max(clock or NOMINAL_HERTZ, NOMINAL_HERTZ / 10), 1.0)
-
-
-def shares_lost(context: Context) -> dict[Labels, float]:
-    shares: dict[Labels, float] = {}
-    for metric in (uncore.CRITICAL_THROTTLE, uncore.ANY_THROTTLE):
-        for channel, counter in context.history.all(metric).items():
-            if (share := share_lost(context, counter, channel, WINDOW_SECONDS)) is not None:
-                shares[channel] = max(share, shares.get(channel, 0))
-    return shares
-
-
-def worst_share(context: Context) -> float | None:
-    return max(context.once(shares_lost).values(), default=None)
-
-
-def dimms_near(context: Context, channel: Labels, exactly: bool = False) -> list[Dimm]:
-    """The DIMMs of the channel's socket, or of unknown place; `exactly`, only the channel's own."""
-    dimms = context.once(all_dimms)
-    same_socket = [module for module in dimms if module.socket == channel[0]]
-    if exactly:
-        return [module for module in same_socket if module.channel == channel[1]]
-    return same_socket or [module for module in dimms if not module.socket]
-
-
-def hottest_near(context: Context, channel: Labels, exactly: bool = False) -> Dimm | None:
-    return max(dimms_near(context, channel, exactly), key=lambda m: m.level, default=None)
-
-
-def _is_cool(module: Dimm | None, critical: bool) -> bool:
-    if module is None:
-        return False
-    return module.level < (min(COOL_CELSIUS, module.point - 5) if critical else module.point - 10)
-
-
-def throttled(context: Context, seconds: float = WINDOW_SECONDS) -> list[Throttling]:
-    """The channels that lost cycles in a window, worst first."""
-    found: dict[Labels, Throttling] = {}
-    for metric in (uncore.ANY_THROTTLE, uncore.CRITICAL_THROTTLE):
-        for channel, counter in context.history.all(metric).items():
-            share = share_lost(context, counter, channel, seconds)
-            if share and share >= _least_share(context, metric, channel, seconds):
-                found[channel] = Throttling(share, channel, metric is uncore.CRITICAL_THROTTLE)
-    return sorted(found.values(), reverse=True)
-
-
-def _least_share(context: Context, metric: Metric, channel: Labels, seconds: float) -> float:
-    if metric is uncore.CRITICAL_THROTTLE:
-        return LEAST_CRITICAL_SHARE * WINDOW_SECONDS / seconds
-    module = hottest_near(context, channel)
-    hot = module is not None and not _is_cool(module, critical=False)
-    return LEAST_OTHER_SHARE if hot else LEAST_OTHER_SHARE_WHEN_COOL
-
-
-def dimm_throttling(context: Context) -> Iterator[Finding | Sample]:
+def judge(context: Context) -> Iterator[Answer | Sample]:
     for channel, share in context.once(shares_lost).items():
         yield Sample(series.THROTTLED, channel, round(share, 4))
-    old = next((f for f in context.open.values() if f.id == "dimm_throttling"), None)
+    old = next(iter(context.all_open(DIMM_THROTTLING)), None)
+    worst = worst_share(context)
     if now := context.once(throttled):
-        yield _finding(context, old.subject if old else now[0].place, now)
+        yield _found(context, old.subject if old else now[0].place, now)
     elif old and (lately := throttled(context, QUIET_SECONDS)) and not _has_cooled(context, lately):
         summary = "throttled within the last 2 minutes, though not at this moment"
-        yield old._replace(summary=summary, weight=0)
+        yield Found(old.but(summary=summary, weight=0))
+    elif old and not _is_still_counted(context, old.subject):
+        yield CannotTell(EVERY_SUBJECT, "its counter has not been readable")
+    elif worst is not None:
+        yield Clear(EVERY_SUBJECT, f"{units.percent(worst)} of memory cycles throttled")
+    elif context.history.all(uncore.CRITICAL_THROTTLE):
+        yield CannotTell(EVERY_SUBJECT, "one reading of a counter shows no rate")
+
+
+def _is_still_counted(context: Context, place: str) -> bool:
+    channels = context.once(shares_lost)
+    return any(Throttling(0, channel, critical=True).place == place for channel in channels)
 
 
 def _has_cooled(context: Context, lately: list[Throttling]) -> bool:
@@ -114,17 +71,21 @@ def _has_cooled(context: Context, lately: list[Throttling]) -> bool:
         return False
     for each in lately:
         dimms = dimms_near(context, each.channel)
-        if not dimms or max(module.level for module in dimms) > max(map(_recent_peak, dimms)) - 8:
+        if not dimms:
+            return False
+        fall = max(map(_recent_peak, dimms)) - max(module.level for module in dimms)
+        if fall < COOLED_BY_CELSIUS:
             return False
     return True
 
 
 def _recent_peak(module: Dimm) -> float:
+    """Of the medians of three readings, so that a stray one is no peak."""
     readings = module.readings.recent(QUIET_SECONDS)
-    return max(median(readings[i : i + 3]) for i in range(max(len(readings) - 2, 1)))
+    return max(median_low(readings[i : i + 3]) for i in range(max(len(readings) - 2, 1)))
 
 
-def _finding(context: Context, subject: str, now: list[Throttling]) -> Finding:
+def _found(context: Context, subject: str, now: list[Throttling]) -> Found:
     worst = now[0]
     module = hottest_near(context, worst.channel)
     summary = f"{units.percent(worst.share)} of memory cycles lost to throttling"
@@ -134,12 +95,12 @@ def _finding(context: Context, subject: str, now: list[Throttling]) -> Finding:
     evidence = [
         f"{each.place}: {units.percent(each.share)} of cycles "
         + ("in critical thermal throttling" if each.critical else "throttled for heat or power")
-        for each in now[:8]
+        for each in now[:MOST_CHANNELS_SHOWN]
     ]
     remedy = AIRFLOW
     if module is None:
         evidence.append("No DIMM temperature can be read there")
-    elif _is_cool(module, worst.critical):
+    elif is_cool(module, worst.critical):
         summary += f", though the DIMMs are cool ({module.level:.0f} °C)"
         evidence.append(f"The hottest DIMM there, {module.name}, is at only {module.level:.0f} °C")
         remedy = (
@@ -154,13 +115,21 @@ def _finding(context: Context, subject: str, now: list[Throttling]) -> Finding:
     verify = (
         f"sudo perf stat -a --per-socket -e {throttle_event(event[0], worst.critical)} -- sleep 3"
     )
-    return Finding(
-        "dimm_throttling",
-        CRITICAL,
+    return DIMM_THROTTLING.found(
         subject,
         summary,
-        tuple(evidence),
-        remedy,
-        verify,
+        *evidence,
+        remedy=remedy,
+        verify=verify,
         weight=worst.share,
+        most_loss=MOST_LOSS_FACTOR * worst.share,
     )
+
+
+def learn(context: Context) -> None:
+    """Only the beginning of throttling shows where it begins."""
+    if all(finding.since == context.now for finding in context.all_open(DIMM_THROTTLING)):
+        learn_throttle_point(context)
+
+
+RULE = Rule(DIMM_THROTTLING, judge, learn)

@@ -1,6 +1,7 @@
 """DIMM temperatures and throttle points, as the thermal rules need them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from statistics import median_low
 from typing import NamedTuple
 
 from hwmon.collectors.board import inventory
@@ -13,7 +14,7 @@ from hwmon.rules.context import Context
 ASSUMED_CELSIUS = 78.0  # where one real board was seen to throttle
 CLEAN_MARGIN = 7.0  # how far above a temperature proved harmless the point is put
 NEAR_CELSIUS = 3.0
-TOPIC = "throttle_point"
+LEVEL_SECONDS = 12.0  # a level is the median over this long, which drops a stray reading
 
 
 class Dimm(NamedTuple):
@@ -28,6 +29,10 @@ class Dimm(NamedTuple):
         return self.labels[0] or "socket{}/channel{}/slot{}".format(*self.labels[1:4])
 
     @property
+    def headroom(self) -> float:
+        return self.point - self.level
+
+    @property
     def socket(self) -> str:
         return self.labels[1]
 
@@ -36,13 +41,14 @@ class Dimm(NamedTuple):
         return self.labels[2]
 
 
-def median(values: Sequence[float]) -> float:
-    return sorted(values)[(len(values) - 1) // 2]
-
-
 def all_dimms(context: Context) -> list[Dimm]:
     return [
-        Dimm(labels, readings, median(readings.recent(12, 3)), *_throttle_point(context, labels))
+        Dimm(
+            labels,
+            readings,
+            median_low(readings.recent(LEVEL_SECONDS, 3)),
+            *_throttle_point(context, labels),
+        )
         for labels, readings in context.history.all(dimm.TEMPERATURE).items()
     ]
 
@@ -55,21 +61,21 @@ def _throttle_point(context: Context, labels: Labels) -> tuple[float, str]:
     if recorded := history.value(series.THROTTLE_POINT, *labels):
         return recorded, (history.newest_labels(series.THROTTLE_POINT_BASIS) or ("assumed",))[0]
     firmware = history.value(dimm.FIRMWARE_LIMIT, *labels) or float("inf")
-    shown = context.learned.get(TOPIC, {})
-    if "onset" in shown:
-        return shown["onset"], "learned"
+    shown = context.learned.throttle_point
+    if shown.onset is not None:
+        return shown.onset, "learned"
     assumed = min(firmware, ASSUMED_CELSIUS)
-    if "clean" in shown and (beyond := shown["clean"] + CLEAN_MARGIN) > assumed:
-        return min(beyond, firmware) if firmware > shown["clean"] else beyond, "learned"
+    if shown.clean is not None and (beyond := shown.clean + CLEAN_MARGIN) > assumed:
+        return min(beyond, firmware) if firmware > shown.clean else beyond, "learned"
     return assumed, "assumed"
 
 
 def describe_point(context: Context, module: Dimm) -> str:
-    shown = context.learned.get(TOPIC, {})
+    shown = context.learned.throttle_point
     if module.basis == "configured":
         why = "configured by the owner"
-    elif module.basis == "learned" and "clean" in shown:
-        why = f"learned: this machine has run at {shown['clean']:g} °C under load, unthrottled"
+    elif module.basis == "learned" and shown.clean is not None:
+        why = f"learned: this machine has run at {shown.clean:g} °C under load, unthrottled"
     elif module.basis == "learned":
         why = "learned from what this machine has shown"
     else:

@@ -7,14 +7,19 @@ readings cannot rule out, the most hopeful is believed.
 """
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+# In seconds, about 1.4 times apart. The last is as good as a straight line.
 TIME_CONSTANTS = (30, 45, 65, 90, 125, 170, 230, 320, 450, 650, 1000, 1800, 1e5)
 LEAST_SECONDS = 30.0
 LEAST_POINTS = 4
 BIN_SECONDS = 10.0
-STRAY_CELSIUS = 3.0
+STRAY_CELSIUS, MOST_RAMP_CELSIUS = 3.0, 4.0
+# Readings are whole degrees and flicker by one, so less than these is neither a fall nor a rise.
+EARLIER_PEAK_CELSIUS, FOOT_CELSIUS = 2.0, 1.5
+FITTED_PARAMETERS = 3  # level, slope and time constant
 LEAST_NOISE_CELSIUS = 0.3  # rounding to whole degrees alone gives 0.29
 MOST_NOISE_CELSIUS = 1.2  # a fit that misses by more is of two climbs, and describes neither
 PLAUSIBLE_VARIANCES = 4.0  # two standard deviations
@@ -44,13 +49,15 @@ class Forecast(NamedTuple):
 
 
 def without_strays(times: Sequence[float], values: Sequence[float]) -> list[Point]:
+    """Drops each reading that is far from the median of the five around it."""
     points = []
     for index, value in enumerate(values):
         start = max(min(index - 2, len(values) - 5), 0)
         around = sorted(values[start : start + 5])
         # On a steep ramp, the readings at either end lie well away from their neighbours' median.
-        steepness = around[-2] - around[1] if len(around) == 5 and index - start != 2 else 0
-        if abs(value - around[len(around) // 2]) <= STRAY_CELSIUS + min(steepness, 4):
+        is_at_an_end = len(around) == 5 and index != start + 2
+        ramp = min(around[-2] - around[1], MOST_RAMP_CELSIUS) if is_at_an_end else 0
+        if abs(value - statistics.median_high(around)) <= STRAY_CELSIUS + ramp:
             points.append((times[index] - times[-1], value))
     return points
 
@@ -67,20 +74,19 @@ def current_climb(points: list[Point]) -> list[Point]:
     start, lowest = 0, math.inf
     for index in reversed(range(len(points))):
         lowest = min(lowest, points[index][1])
-        if points[index][1] > lowest + 2:
+        if points[index][1] > lowest + EARLIER_PEAK_CELSIUS:
             start = index
             break
-    foot = max((i for i in range(start, len(points)) if points[i][1] <= lowest + 1.5), default=0)
-    return points[foot:]
+    at_the_foot = [i for i in range(start, len(points)) if points[i][1] <= lowest + FOOT_CELSIUS]
+    return points[max(at_the_foot, default=0) :]
 
 
 def fit(points: list[Point], tau: float) -> Curve:
     shape = [-tau * math.expm1(-t / tau) for t, _ in points]  # 0 now, with a slope of 1
-    mean_x, mean_y = sum(shape) / len(points), sum(v for _, v in points) / len(points)
-    xs, ys = [x - mean_x for x in shape], [v - mean_y for _, v in points]
-    covariance = sum(x * y for x, y in zip(xs, ys, strict=True))
-    slope = covariance / sum(x * x for x in xs)
-    return Curve(mean_y - slope * mean_x, slope, tau, sum(y * y for y in ys) - slope * covariance)
+    degrees = [celsius for _, celsius in points]
+    slope, level = statistics.linear_regression(shape, degrees)
+    error = sum((level + slope * x - y) ** 2 for x, y in zip(shape, degrees, strict=True))
+    return Curve(level, slope, tau, error)
 
 
 def forecast(points: list[Point], target: float) -> Forecast | None:
@@ -89,7 +95,7 @@ def forecast(points: list[Point], target: float) -> Forecast | None:
         return None
     curves = [fit(points, tau) for tau in TIME_CONSTANTS]
     best = min(curves, key=lambda curve: curve.error)
-    variance = max(best.error / (len(points) - 3), LEAST_NOISE_CELSIUS**2)
+    variance = max(best.error / (len(points) - FITTED_PARAMETERS), LEAST_NOISE_CELSIUS**2)
     if best.slope <= 0 or variance > MOST_NOISE_CELSIUS**2:
         return None
     plausible = (c for c in curves if c.error <= best.error + PLAUSIBLE_VARIANCES * variance)

@@ -1,82 +1,110 @@
 """Latency far above this machine's own, for the same pair of nodes under like load."""
 
 from collections.abc import Iterator
+from statistics import median_low
+from typing import NamedTuple
 
 from hwmon.collectors.memory import latency, uncore
 from hwmon.collectors.servers import metrics
 from hwmon.history.recent import Series
-from hwmon.model.findings import WARNING, Finding
-from hwmon.rules.context import Context
-from hwmon.rules.memory.dimms import median
+from hwmon.model.learned import Mean
+from hwmon.rules.context import Context, Rule
+from hwmon.rules.diagnosis.wording import DECODE_SLOW
+from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Kind, Scope
+from hwmon.rules.memory.dimm_throttling import DIMM_THROTTLING
 
-# Honest traffic alone can double latency, so the line is drawn well above that.
+MEMORY_LATENCY = Kind(
+    id="memory_latency",
+    title="memory latency",
+    scope=Scope.MACHINE,
+    effect=Effect.HINT,
+    source="latency",
+    meaning="Latency is 2.5 times this pair of nodes' baseline under load.",
+    remedy="Look for another program that is saturating the memory, or for throttling that hwmon "
+    "cannot measure here.",
+    verify="hwmon latency",
+)
+# Times the baseline. Honest traffic alone can double latency, so the line is well above that.
 FAR_ABOVE, RECOVERED = 2.5, 2.0
+AS_USUAL = 1.2  # single readings scatter by about a tenth
 WINDOW_SECONDS = 40.0
+LEAST_READINGS = 3
 MATURE_READINGS, HORIZON_READINGS = 12, 2000
-TOPIC = "latency"
+BUSY_BYTES_PER_SECOND = 2e9  # an idle machine moves far less
+BUSY, IDLE = "busy", "idle"
+
+
+class Pair(NamedTuple):
+    name: str
+    load: str | None  # BUSY or IDLE, if the machine was one or the other throughout the window
+    readings: Series
+    usual: float | None
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}/{self.load}"
 
 
 def _load(context: Context) -> str | None:
-    """Busy or idle, if the machine was one or the other throughout the window."""
     history = context.history
     if slots := history.all(metrics.BUSY).values():
-        windows = [each.recent(WINDOW_SECONDS, 3) for each in slots]
-        if any(median(window) for window in windows):
-            return "busy"
-        return None if any(map(any, windows)) else "idle"
+        windows = [each.recent(WINDOW_SECONDS, LEAST_READINGS) for each in slots]
+        if any(median_low(window) for window in windows):
+            return BUSY
+        return None if any(map(any, windows)) else IDLE
     if traffic := history.all(uncore.TRANSFERRED).values():
-        return "busy" if sum(t.rate(WINDOW_SECONDS) or 0 for t in traffic) > 2e9 else "idle"
+        total = sum(channel.rate(WINDOW_SECONDS) or 0 for channel in traffic)
+        return BUSY if total > BUSY_BYTES_PER_SECOND else IDLE
     return None
 
 
-def _pairs(context: Context) -> Iterator[tuple[str, str, Series]]:
-    readings = context.history.all(latency.LATENCY)
-    if readings and (load := context.once(_load)):
-        for (cpu_node, memory_node), series in readings.items():
-            yield f"node{cpu_node}>node{memory_node}", load, series
+def pairs(context: Context) -> list[Pair]:
+    found = []
+    for (cpu_node, memory_node), readings in context.history.all(latency.LATENCY).items():
+        pair = Pair(f"node{cpu_node}>node{memory_node}", context.once(_load), readings, None)
+        mean = context.learned.latency.get(pair.key)
+        is_mature = mean and mean.readings >= MATURE_READINGS and mean.value > 0
+        found.append(pair._replace(usual=mean.value) if mean and is_mature else pair)
+    return found
 
 
-def usual_latency(context: Context, pair: str, load: str) -> float | None:
-    mean, count = context.learned.get(TOPIC, {}).get(f"{pair}/{load}", (0, 0))
-    return float(mean) if count >= MATURE_READINGS and mean > 0 else None
-
-
-def times_baseline(context: Context) -> float | None:
-    """For the pair of nodes that is furthest above its own."""
-    pairs = ((series, usual_latency(context, pair, load)) for pair, load, series in _pairs(context))
-    return max((series.last / usual for series, usual in pairs if usual), default=None)
-
-
-def memory_latency(context: Context) -> Iterator[Finding]:
-    for pair, load, series in _pairs(context):
-        usual = usual_latency(context, pair, load)
-        # With the server idle, other work is free to use the memory, and no harm is done.
-        if usual is None or load == "idle":
+def judge(context: Context) -> Iterator[Answer]:
+    for pair in context.once(pairs):
+        figure = f"{pair.readings.last * 1e9:.0f} ns"
+        if pair.usual is None:
+            yield CannotTell(pair.name, f"{figure}, with no baseline under like load to compare")
             continue
-        readings = series.recent(WINDOW_SECONDS, 3)
-        factor = RECOVERED if context.is_open("memory_latency", pair) else FAR_ABOVE
-        if len(readings) >= 3 and (level := sorted(readings)[len(readings) // 4]) >= factor * usual:
-            yield Finding(
-                "memory_latency",
-                WARNING,
-                pair,
-                f"memory latency is {level * 1e9:.0f} ns, {level / usual:.1f} times its baseline",
-                (f"Under like load it is usually {usual * 1e9:.0f} ns",),
-                "Look for another program that is saturating the memory, or for throttling "
-                "that hwmon cannot measure here.",
-                "hwmon latency",
+        readings = sorted(pair.readings.recent(WINDOW_SECONDS, LEAST_READINGS))
+        level = readings[len(readings) // 4]  # a few high readings are not enough
+        was = context.is_open(MEMORY_LATENCY, pair.name)
+        is_far_above = level >= (RECOVERED if was else FAR_ABOVE) * pair.usual
+        figure += f", {pair.readings.last / pair.usual:.1f} times its baseline"
+        # With the server idle, other work is free to use the memory, and no harm is done.
+        if is_far_above and len(readings) >= LEAST_READINGS and pair.load == BUSY:
+            yield MEMORY_LATENCY.found(
+                pair.name,
+                f"memory latency is {level * 1e9:.0f} ns, "
+                f"{level / pair.usual:.1f} times its baseline",
+                f"Under like load it is usually {pair.usual * 1e9:.0f} ns",
                 weight=level,
             )
+        elif pair.readings.last < AS_USUAL * pair.usual or (was and not is_far_above):
+            yield Clear(pair.name, figure)
+        else:
+            yield CannotTell(pair.name, f"{figure}, which other traffic can also cause")
 
 
-def learn_latency(context: Context) -> None:
-    if any(finding.id in ("dimm_throttling", "decode_slow") for finding in context.found):
+def learn(context: Context) -> None:
+    if context.all_open(DIMM_THROTTLING) or context.all_open(DECODE_SLOW):
         return
-    for pair, load, series in _pairs(context):
-        usual = usual_latency(context, pair, load)
-        is_new = series.times[-1] > context.previous
-        if is_new and (usual is None or series.last < RECOVERED * usual):
-            known = context.learned.setdefault(TOPIC, {})
-            mean, count = known.get(f"{pair}/{load}", (0, 0))
-            count = min(count + 1, HORIZON_READINGS)
-            known[f"{pair}/{load}"] = [round(mean + (series.last - mean) / count, 13), count]
+    for pair in context.once(pairs):
+        latest = pair.readings.last
+        is_new = pair.readings.times[-1] > context.previous
+        if pair.load and is_new and (pair.usual is None or latest < RECOVERED * pair.usual):
+            old = context.learned.latency.get(pair.key, Mean(0, 0))
+            count = min(max(old.readings, 0) + 1, HORIZON_READINGS)
+            value = round(old.value + (latest - old.value) / count, 13)
+            context.learned.latency[pair.key] = Mean(value, count)
+
+
+RULE = Rule(MEMORY_LATENCY, judge, learn)

@@ -9,11 +9,25 @@ from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.process import numa
 from hwmon.collectors.sample import Metric
 from hwmon.model import units
-from hwmon.model.findings import WARNING, Finding
-from hwmon.rules.context import Context
-from hwmon.rules.server.health import is_loading
+from hwmon.rules.context import Context, Rule
+from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Found, Kind, Scope
+from hwmon.rules.servers import is_loading
 
-UNEVEN, MISPLACED = 0.25, 0.3
+NUMA_PLACEMENT = Kind(
+    id="numa_placement",
+    title="NUMA placement",
+    scope=Scope.SERVER,
+    effect=Effect.LIKELY,
+    source="numa",
+    meaning="Memory is uneven between nodes, and 30% of it is away from the threads. Silent for "
+    "interleaved, properly bound or small processes, and for one that only feeds a GPU.",
+    remedy="Start it under numactl --interleave=all, or bind it to one node.",
+    verify="sudo numastat -p llama-server",
+)
+UNEVEN = 0.25  # the fullest node's share, above an even one
+MISPLACED = 0.3  # the share of the memory that is beyond what each node's threads call for
+SLACK = 0.05  # a sampled share is good to about 3 points
+FEEDING_THREADS = 2  # with no more than these, the CPU only feeds a GPU
 LEAST_SHARE_OF_A_NODE = 0.05  # a small process is not limited by memory bandwidth
 
 
@@ -57,7 +71,7 @@ def placement(context: Context, server: str, age: int = 0) -> Placement | None:
 def _is_wrong(place: Placement | None, was: bool) -> bool:
     if place is None or len(place.memory) < 2:
         return False
-    slack = 0.05 if was else 0
+    slack = SLACK if was else 0
     uneven = max(place.memory.values()) - 1 / len(place.memory)
     misplaced = sum(max(share - place.threads.get(n, 0), 0) for n, share in place.memory.items())
     if not place.running and not was:
@@ -68,28 +82,36 @@ def _is_wrong(place: Placement | None, was: bool) -> bool:
     return uneven >= UNEVEN - slack and misplaced >= MISPLACED - slack
 
 
-def numa_placement(context: Context) -> Iterator[Finding]:
+def judge(context: Context) -> Iterator[Answer]:
     history = context.history
     readings = {labels[0]: len(each.times) for labels, each in history.all(numa.NODE_BYTES).items()}
     for server, count in readings.items():
-        was = context.is_open("numa_placement", server)
-        place = placement(context, server)
-        if place is None or not _is_wrong(place, was) or _is_exempt(context, server, place):
+        was = context.is_open(NUMA_PLACEMENT, server)
+        if (place := placement(context, server)) is None:
             continue
-        if was or context.one_shot or (count > 1 and _is_wrong(placement(context, server, 1), was)):
-            yield _finding(context, server, place)
+        lasts = (
+            was or context.one_shot or (count > 1 and _is_wrong(placement(context, server, 1), was))
+        )
+        if is_loading(context, server) and len(place.memory) > 1:  # it may fill nodes in turn
+            yield CannotTell(server, f"it is still loading: {place.describe()} so far")
+        elif not _is_wrong(place, was):
+            yield Clear(server, place.describe())
+        elif lasts and not _is_exempt(context, server, place):
+            yield _found(context, server, place)
+        else:
+            yield CannotTell(server, f"{place.describe()}, away from its threads")
 
 
 def _is_exempt(context: Context, server: str, place: Placement) -> bool:
     history = context.history
     smallest_node = min(filter(None, history.values(topology.NODE_MEMORY).values()), default=0)
     threads = sum(history.values(numa.NODE_THREADS, server).values())
-    on_gpu = history.value(gpu.SERVER_MEMORY, server) and threads <= 2  # the CPU only feeds it
+    on_gpu = history.value(gpu.SERVER_MEMORY, server) and threads <= FEEDING_THREADS
     small = place.total_bytes < LEAST_SHARE_OF_A_NODE * smallest_node
-    return bool(on_gpu) or small or is_loading(context, server)  # a load may fill nodes in turn
+    return bool(on_gpu) or small
 
 
-def _finding(context: Context, server: str, place: Placement) -> Finding:
+def _found(context: Context, server: str, place: Placement) -> Found:
     fullest = max(place.memory, key=place.memory.__getitem__)
     used = [node for node, share in place.threads.items() if share > 0]
     held = f"{units.percent(place.memory[fullest])} of its memory is on node {fullest}"
@@ -108,12 +130,7 @@ def _finding(context: Context, server: str, place: Placement) -> Finding:
         f"numactl --cpunodebind={node} --membind={node}. Cached pages stay where they are, "
         "so first run: echo 3 | sudo tee /proc/sys/vm/drop_caches"
     )
-    return Finding(
-        "numa_placement",
-        WARNING,
-        server,
-        summary,
-        tuple(evidence),
-        remedy,
-        "sudo numastat -p llama-server",
-    )
+    return NUMA_PLACEMENT.found(server, summary, *evidence, remedy=remedy)
+
+
+RULE = Rule(NUMA_PLACEMENT, judge)

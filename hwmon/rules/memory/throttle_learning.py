@@ -1,27 +1,29 @@
 """Learns where this machine throttles: from when it begins to, and from when it does not."""
 
+from statistics import median_low
+
 from hwmon.collectors.memory import uncore
 from hwmon.collectors.servers import metrics as server
+from hwmon.model.learned import ThrottlePoint
 from hwmon.rules.context import Context
-from hwmon.rules.memory.dimm_throttling import COOL_CELSIUS, hottest_near, throttled
-from hwmon.rules.memory.dimms import ASSUMED_CELSIUS, NEAR_CELSIUS, TOPIC, Dimm, all_dimms, median
+from hwmon.rules.memory.dimms import NEAR_CELSIUS, Dimm, all_dimms
+from hwmon.rules.memory.throttle_counters import COOL_CELSIUS, hottest_near, throttled
 
 CALM_SECONDS = 20.0  # at rest before it moved, or the start was not seen
-CLEAN_SECONDS = 300.0
+CLEAN_SECONDS = 300.0  # on the one machine seen, throttling began within a minute of the point
+LATELY_SECONDS = 30.0
 DOUBTFUL_ONSET = 68.0  # healthy DIMMs settle this high
 LOADED_BYTES_PER_SECOND = 5e8  # on one channel
 
 
 def learn_throttle_point(context: Context) -> None:
-    if any(finding.id == "dimm_throttling" for finding in context.open.values()):
-        return
     if context.once(throttled):
         _learn_onset(context)
         return
     for module in context.once(all_dimms):
         if (clean := _proved_harmless(context, module)) is not None:
-            earlier = context.learned.get(TOPIC, {}).get("clean", 0)
-            context.learned[TOPIC] = {"clean": max(clean, earlier)}
+            earlier = context.learned.throttle_point.clean or 0
+            context.learned.throttle_point = ThrottlePoint(clean=max(clean, earlier))
 
 
 def _learn_onset(context: Context) -> None:
@@ -33,8 +35,8 @@ def _learn_onset(context: Context) -> None:
             levels.append(module.level)
     # A board can throttle every channel for one hot DIMM, so the hottest is the one that counts.
     if levels and max(levels) >= COOL_CELSIUS:
-        earlier = context.learned.get(TOPIC, {}).get("onset", max(levels))
-        context.learned[TOPIC] = {"onset": min(earlier, max(levels))}
+        earlier = context.learned.throttle_point.onset or max(levels)
+        context.learned.throttle_point = ThrottlePoint(onset=min(earlier, max(levels)))
 
 
 def _proved_harmless(context: Context, module: Dimm) -> float | None:
@@ -47,15 +49,16 @@ def _proved_harmless(context: Context, module: Dimm) -> float | None:
     if min(counter.span(CLEAN_SECONDS), module.readings.span(CLEAN_SECONDS)) < CLEAN_SECONDS:
         return None
     readings = module.readings.recent(CLEAN_SECONDS)
-    held = sorted(readings)[len(readings) // 10]
-    level = median(module.readings.recent(30, 5))
+    held = sorted(readings)[len(readings) // 10]  # for nine tenths of the time
+    level = median_low(module.readings.recent(LATELY_SECONDS, at_least=5))
     # Two kinds of point yield to a steady level near them: one that was only put above an earlier
     # harmless level, and an onset so low that something other than heat may have caused it.
-    shown = context.learned.get(TOPIC, {})
-    doubted = "clean" in shown or shown.get("onset", ASSUMED_CELSIUS) <= min(
+    shown = context.learned.throttle_point
+    has_reached_low_onset = shown.onset is not None and shown.onset <= min(
         level + 1, DOUBTFUL_ONSET
     )
-    steady = abs(level - median(readings[:5])) <= 1
+    doubted = shown.clean is not None or has_reached_low_onset
+    steady = abs(level - median_low(readings[:5])) <= 1
     proved = held > module.point or (doubted and steady)
     return level if proved and _is_loaded(context, module) else None
 
@@ -63,8 +66,8 @@ def _proved_harmless(context: Context, module: Dimm) -> float | None:
 def _is_loaded(context: Context, module: Dimm) -> bool:
     history = context.history
     if traffic := history.get(uncore.TRANSFERRED, module.socket, module.channel):
-        rates = [traffic.rate(seconds) or 0 for seconds in (30, CLEAN_SECONDS)]
+        rates = [traffic.rate(seconds) or 0 for seconds in (LATELY_SECONDS, CLEAN_SECONDS)]
         return min(rates) >= LOADED_BYTES_PER_SECOND
     slots = history.all(server.BUSY).values()
     # With nothing to tell the load by, the heat itself is the evidence of one.
-    return not slots or any(median(busy.recent(CLEAN_SECONDS)) for busy in slots)
+    return not slots or any(median_low(busy.recent(CLEAN_SECONDS)) for busy in slots)

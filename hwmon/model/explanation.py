@@ -1,0 +1,54 @@
+"""The answer of `hwmon explain`, about one server."""
+
+from msgspec import Struct
+
+from hwmon.model.findings import Finding, Word
+
+
+class Verdict(Word):
+    DOWN = "down"
+    SLOW = "slow"
+    COULD_BE_FASTER = "could_be_faster"
+    AS_EXPECTED = "as_expected"
+    CANNOT_JUDGE = "cannot_judge"
+
+
+class NoSpeed(Word):
+    """Why a server has no present speed."""
+
+    LOADING = "loading"
+    DOWN = "down"
+    UNREADABLE = "unreadable"
+    PREFILL = "prefill"
+    TOO_FEW_TOKENS = "too_few_tokens"
+    NOT_DECODING = "not_decoding"
+
+
+class RuledOut(Struct, frozen=True):
+    suspect: str
+    figure: str
+
+
+class Unchecked(Struct, frozen=True):
+    suspect: str
+    reason: str
+    remedy: str = ""
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    """Every field has a default, so that an older daemon's answer can be read too."""
+
+    server: str | None = None
+    verdict: Verdict = Verdict.CANNOT_JUDGE
+    tokens_per_second: float | None = None  # now, or within the last few seconds
+    why_no_speed: NoSpeed | None = None
+    last_tokens_per_second: float | None = None  # stays between requests
+    speed_age_seconds: float | None = None  # of that last speed
+    baseline_tokens_per_second: float | None = None
+    instructions_per_cycle: float | None = None
+    slowdown: Finding | None = None
+    cause: str | None = None
+    likeliest: Finding | None = None
+    suspects: tuple[Finding, ...] = ()
+    ruled_out: tuple[RuledOut, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()

@@ -1,0 +1,95 @@
+"""A server whose threads want a CPU and have to wait for one."""
+
+from collections.abc import Iterator
+from statistics import median_low
+
+from hwmon.collectors.process import cgroup, tree
+from hwmon.model import units
+from hwmon.rules.context import Context, Rule
+from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Found, Kind, Scope
+from hwmon.rules.servers import is_resting, threads_setting
+
+CPU_CONTENTION = Kind(
+    id="cpu_contention",
+    title="CPU contention",
+    scope=Scope.SERVER,
+    effect=Effect.MEASURED,
+    source="process",
+    meaning="Its threads, or any one of them, wait for a CPU a quarter of the time. "
+    "It says whether there are too many threads or a shared core.",
+    remedy="Stop the other work, or give each its own cores (taskset, AllowedCPUs=).",
+    verify="ps -eLo psr,pcpu,comm --sort=-pcpu | head -20",
+)
+WINDOW_SECONDS = 10.0
+RAISED_SHARE, CLEARED_SHARE = 0.25, 0.175
+QUOTA_THROTTLES_PER_SECOND = 0.5  # one period in twenty
+# Threads spin at a barrier for one that waits, so a wait costs more than itself. From 40% up,
+# two threads can be taking turns on one CPU, and that can cost nearly everything.
+MOST_LOSS_FACTOR = 2.5
+
+
+def judge(context: Context) -> Iterator[Answer]:
+    for (server,) in context.history.all(tree.WAIT):
+        share = _waiting_share(context, server)
+        least = CLEARED_SHARE if context.is_open(CPU_CONTENTION, server) else RAISED_SHARE
+        if is_resting(context, server, WINDOW_SECONDS):
+            yield CannotTell(server, "it has had no work")
+        elif share is None:
+            yield CannotTell(server, "it has not been watched for long enough")
+        elif share < least:
+            yield Clear(server, f"waits for a CPU {units.percent(share)} of the time")
+        elif _quota_may_explain(context, server):
+            yield CannotTell(server, "time held back by its quota counts as waiting too")
+        else:
+            yield _found(context, server, share)
+
+
+def _waiting_share(context: Context, server: str) -> float | None:
+    """The share of the time that the server's threads wanted a CPU and had none."""
+    history = context.history
+    waited, ran = history.get(tree.WAIT, server), history.get(tree.CPU, server)
+    if not waited or not ran or not context.covers(waited, WINDOW_SECONDS):
+        return None
+    wanted = waited.rise(WINDOW_SECONDS) + ran.rise(WINDOW_SECONDS)
+    share = waited.rise(WINDOW_SECONDS) / max(wanted, waited.span(WINDOW_SECONDS))
+    # Threads meet at a barrier many times a token, so one that waits holds up all the rest.
+    worst = history.get(tree.WORST_WAIT, server)
+    return max(share, median_low(worst.recent(WINDOW_SECONDS, at_least=3)) if worst else 0)
+
+
+def _quota_may_explain(context: Context, server: str) -> bool:
+    throttled = context.history.get(cgroup.THROTTLED_PERIODS, server)
+    if throttled is None:
+        return False
+    rate = throttled.rate(WINDOW_SECONDS)
+    return rate is None or rate >= QUOTA_THROTTLES_PER_SECOND
+
+
+def _found(context: Context, server: str, share: float) -> Found:
+    history = context.history
+    threads = history.get(tree.BUSY_THREADS, server)
+    busy = median_low(threads.recent(WINDOW_SECONDS, at_least=3)) if threads else 0
+    cpus = int(history.value(tree.ALLOWED_CPUS, server) or 0)
+    why, remedy = "other work is sharing its cores", ""
+    if busy > cpus > 0:
+        why = f"too many threads, {busy:.0f} on {units.count_of(cpus, 'CPU')}"
+        setting = threads_setting(context, server, cpus)
+        remedy = f"Run it with {setting} at most; one thread for each physical core is best."
+    evidence = [
+        f"Run-queue wait is {history.rate(tree.WAIT, WINDOW_SECONDS, server):.2f} s a second"
+    ]
+    if cpus:
+        evidence.append(
+            f"{units.count_of(busy, 'busy thread')} may use {units.count_of(cpus, 'CPU')}"
+        )
+    return CPU_CONTENTION.found(
+        server,
+        f"waiting for a CPU {units.percent(share)} of the time: {why}",
+        *evidence,
+        remedy=remedy,
+        weight=share,
+        most_loss=MOST_LOSS_FACTOR * share,
+    )
+
+
+RULE = Rule(CPU_CONTENTION, judge)

@@ -1,0 +1,57 @@
+"""A CPU package that its power limit holds below its rated clock."""
+
+from collections.abc import Iterator
+
+from hwmon.collectors.cpu import clocks, rapl
+from hwmon.rules.context import Context, Rule
+from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Kind, Scope
+
+CPU_POWER_CAP = Kind(
+    id="cpu_power_cap",
+    title="CPU heat and power",
+    scope=Scope.MACHINE,
+    effect=Effect.LIKELY,
+    source="cpu",
+    meaning="A package is at its power limit, and below 75% of its rated clock.",
+    remedy="Raise the package power limit, in the BIOS or in whatever set it through RAPL.",
+    verify="grep . /sys/class/powercap/intel-rapl:?/constraint_0_power_limit_uw",
+)
+WINDOW_SECONDS = 12.0
+AT_LIMIT_SHARE = 0.93  # the controller holds the mean a little under the limit
+# Sitting at the limit is how turbo works, and wide vector code runs up to a fifth below the rated
+# clock by design. So it is a fault only below this share of that.
+LOW_CLOCK_SHARE = 0.75
+
+
+def judge(context: Context) -> Iterator[Answer]:
+    for (socket,) in context.history.all(clocks.FREQUENCY):
+        yield _answer(context, socket)
+
+
+def _answer(context: Context, socket: str) -> Answer:
+    history, subject = context.history, f"socket{socket}"
+    clock, rated = (
+        history.get(clocks.FREQUENCY, socket),
+        history.value(clocks.BASE_FREQUENCY, socket),
+    )
+    limit = history.value(rapl.POWER_LIMIT, socket)
+    watts = history.rate(rapl.PACKAGE_ENERGY, WINDOW_SECONDS, socket)
+    assert clock
+    speed = f"{clock.last / 1e9:.1f} GHz"
+    if not rated:
+        return CannotTell(subject, f"it runs at {speed}, and its rated clock is not known")
+    low = LOW_CLOCK_SHARE * rated
+    was = context.is_open(CPU_POWER_CAP, subject)
+    is_low = context.holds(clock, WINDOW_SECONDS, lambda hertz: hertz < low, was)
+    if is_low and watts and limit and watts >= AT_LIMIT_SHARE * limit:
+        return CPU_POWER_CAP.found(
+            subject,
+            f"held to {speed} by a power limit of {limit:.0f} W",
+            f"The package draws {watts:.0f} W; its rated clock is {rated / 1e9:.1f} GHz",
+        )
+    if clock.last >= low:
+        return Clear(subject, speed + (f", {watts:.0f} W" if watts else ""))
+    return CannotTell(subject, f"it runs at {speed}, and is rated for {rated / 1e9:.1f}")
+
+
+RULE = Rule(CPU_POWER_CAP, judge)

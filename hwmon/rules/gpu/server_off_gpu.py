@@ -1,0 +1,75 @@
+"""A server that has left the GPU that the same model and flags once used."""
+
+from collections.abc import Iterator
+
+from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.servers import metrics
+from hwmon.model import units
+from hwmon.rules.context import Context, Rule
+from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Kind, Scope
+
+SERVER_OFF_GPU = Kind(
+    id="server_off_gpu",
+    title="falling back to the CPU",
+    scope=Scope.SERVER,
+    effect=Effect.MEASURED,
+    source="gpu",
+    meaning="It holds almost none of the GPU memory that the same model and flags once held.",
+    remedy="Look for a CUDA error near the top of its log, and restart it once nvidia-smi works. "
+    "If this is meant, run hwmon forget gpu_use.",
+    verify="nvidia-smi --query-compute-apps=pid,name,used_memory --format=csv",
+)
+WINDOW_SECONDS = 12.0
+LEAST_HELD_BYTES = 512 << 20  # more than an empty CUDA context
+LEFT_SHARE = 0.1
+MAX_REMEMBERED = 64
+
+
+def _launch(context: Context, server: str) -> str | None:
+    """Its name, model and flags, once it has been up and awake with those for a whole window."""
+    history = context.history
+    info, asleep = (
+        history.newest_labels(metrics.INFO, server),
+        history.get(metrics.SLEEPING, server),
+    )
+    if not (info and info[1]) or (asleep and any(asleep.recent(WINDOW_SECONDS, at_least=2))):
+        return None
+    steady = (history.get(metrics.INFO, *info), history.get(metrics.UP, server))
+    is_settled = all(context.holds(series, WINDOW_SECONDS, bool) for series in steady)
+    return "/".join(info) if is_settled else None
+
+
+def _holdings(context: Context) -> list[tuple[str, str | None, float]]:
+    return [
+        (server, _launch(context, server), max(held.recent(WINDOW_SECONDS, at_least=2)))
+        for (server,), held in context.history.all(gpu.SERVER_MEMORY).items()
+    ]
+
+
+def judge(context: Context) -> Iterator[Answer]:
+    for server, launch, held in context.once(_holdings):
+        usual = context.learned.gpu_use.get(launch or "", 0)
+        only_a_context_is_left = held < LEAST_HELD_BYTES and usual >= 4 * LEAST_HELD_BYTES
+        figure = f"it holds {units.size(held)} of GPU memory"
+        if held < LEFT_SHARE * usual or only_a_context_is_left:
+            yield SERVER_OFF_GPU.found(
+                server,
+                f"running on the CPU: {figure}",
+                f"With the same model and flags it used to hold {units.size(usual)}",
+            )
+        elif held >= LEAST_HELD_BYTES:
+            yield Clear(server, figure)
+        else:
+            yield CannotTell(server, f"{figure}, and has not been seen to hold more")
+
+
+def learn(context: Context) -> None:
+    known = context.learned.gpu_use
+    for _, launch, held in context.once(_holdings):
+        if launch and held >= LEAST_HELD_BYTES:
+            known[launch] = max(held, known.get(launch, 0))
+            if len(known) > MAX_REMEMBERED:
+                del known[next(iter(known))]
+
+
+RULE = Rule(SERVER_OFF_GPU, judge, learn)

@@ -1,0 +1,72 @@
+"""A server that is neither ready nor loading."""
+
+from collections.abc import Iterator
+
+from hwmon.collectors.servers import metrics
+from hwmon.model import series, units
+from hwmon.model.findings import Outcome, Severity
+from hwmon.rules.context import Context, Rule
+from hwmon.rules.kinds import Answer, Clear, Effect, Kind, Scope
+from hwmon.rules.servers import is_loading
+
+SERVER_DOWN = Kind(
+    id="server_down",
+    title="a dead server",
+    scope=Scope.SERVER,
+    severity=Severity.CRITICAL,
+    effect=Effect.STOPS,
+    source="server",
+    meaning="It is neither ready nor loading. A warning if only one of a router's models has died.",
+    remedy="Read the end of its log, and look for an out-of-memory kill. Then start it again.",
+    verify="journalctl -k -g 'Out of memory|Xid' --since -1h",
+)
+DOWN_SECONDS = 4.0  # longer than a quick restart takes
+_PHASES = {
+    "waiting": "hwmon is about to start it again",
+    "stopping": "hwmon is stopping it",
+    "releasing": "hwmon is waiting for its port and memory to be released",
+    "exhausted": "It has used up its restart budget",
+}
+
+
+def judge(context: Context) -> Iterator[Answer]:
+    history = context.history
+    for (server,), up in history.all(metrics.UP).items():
+        if up.last and (failed := history.value(metrics.FAILED_MODELS, server)):
+            yield SERVER_DOWN.found(
+                server,
+                f"the process of {units.count_of(failed, 'model')} has died",
+                "The router answers, but marks the model as failed or cannot reach it",
+                severity=Severity.WARNING,
+                remedy="Read the router's log. If the next request does not reload it, restart it.",
+                verify="curl URL/models",
+            )
+        elif up.last:
+            yield Clear(server, "it answers")
+        elif is_loading(context, server):
+            yield Clear(server, "it is loading")
+        elif history.value(metrics.STOPPED, server):
+            yield Clear(server, "an operator has stopped it", Outcome.GONE)
+        elif context.is_open(SERVER_DOWN, server) or _has_stayed_down(context, server):
+            evidence = ("It is neither ready nor loading", *_what_hwmon_will_do(context, server))
+            yield SERVER_DOWN.found(server, "the server is not answering", *evidence)
+
+
+def _has_stayed_down(context: Context, server: str) -> bool:
+    loading = context.history.get(metrics.LOADING, server)
+    if loading and any(loading.recent(DOWN_SECONDS, at_least=2)):
+        return False
+    return context.holds(context.history.get(metrics.UP, server), DOWN_SECONDS, lambda up: not up)
+
+
+def _what_hwmon_will_do(context: Context, server: str) -> Iterator[str]:
+    supervised = context.history.newest_labels(series.SUPERVISOR, server)
+    if supervised is None:
+        yield "hwmon is watching it, not supervising it"
+    elif context.settings.supervisor.dry_run:
+        yield "This is a dry run, so hwmon does not restart it"
+    elif note := _PHASES.get(supervised[1]):
+        yield note
+
+
+RULE = Rule(SERVER_DOWN, judge)

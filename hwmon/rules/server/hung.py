@@ -1,0 +1,64 @@
+"""A server that has had work to do, and done none, for the whole stall timeout."""
+
+from collections.abc import Iterator
+
+from hwmon.collectors.servers import metrics
+from hwmon.model import units
+from hwmon.model.findings import Severity
+from hwmon.rules.context import Context, Rule
+from hwmon.rules.kinds import Answer, Clear, Effect, Kind, Scope
+from hwmon.rules.memory.dimm_throttling import DIMM_THROTTLING
+from hwmon.rules.servers import is_loading, server_names
+
+SERVER_HUNG = Kind(
+    id="server_hung",
+    title="a hung server",
+    scope=Scope.SERVER,
+    severity=Severity.CRITICAL,
+    effect=Effect.STOPS,
+    source="server",
+    meaning="Work is pending, and nothing has advanced for the stall timeout.",
+    remedy="Restart it. If it was only in a very long prefill, raise the stall timeout.",
+    verify="top -H -b -n 1 | head -20",
+)
+_COOL_FIRST = (
+    "Put a fan on the DIMMs first: they are throttling, and a restart would only hide that."
+)
+
+
+def stalled_seconds(context: Context, server: str) -> float | None:
+    """From the server's own series. A recording without that is judged by its counters."""
+    history = context.history
+    if (stalled := history.value(metrics.STALLED, server)) is not None:
+        return stalled
+    busy = history.get(metrics.BUSY, server)
+    signs = (history.get(m, server) for m in (metrics.TOKENS, metrics.STEPS, metrics.CONTEXT))
+    moving = [series for series in signs if series]
+    if busy is None or not moving:
+        return None
+    last_moved = max(series.changed for series in (busy, *moving))
+    return context.now - last_moved if busy.last else 0.0
+
+
+def judge(context: Context) -> Iterator[Answer]:
+    timeout = context.settings.supervisor.stall_timeout
+    for server in context.once(server_names):
+        stalled = stalled_seconds(context, server)
+        if stalled is None:
+            continue
+        if stalled < timeout:
+            yield Clear(
+                server, f"it last made progress, or was idle, {units.duration(stalled)} ago"
+            )
+            continue
+        what = "loading" if is_loading(context, server) else "work is pending"
+        yield SERVER_HUNG.found(
+            server,
+            f"{what}, with no progress for {units.duration(stalled)}",
+            f"The stall timeout is {units.duration(timeout)}; /health says nothing of this",
+            remedy=_COOL_FIRST if context.all_open(DIMM_THROTTLING) else "",
+            weight=stalled,
+        )
+
+
+RULE = Rule(SERVER_HUNG, judge)

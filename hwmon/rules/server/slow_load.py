@@ -1,0 +1,75 @@
+"""A model that is being loaded one page at a time."""
+
+import mmap
+from collections.abc import Iterator
+
+from hwmon.collectors.process import cgroup, tree
+from hwmon.collectors.servers import metrics
+from hwmon.model import units
+from hwmon.rules.context import Context, Rule
+from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Kind, Scope
+from hwmon.rules.servers import is_loading
+
+SLOW_LOAD = Kind(
+    id="slow_load",
+    title="paging",
+    scope=Scope.SERVER,
+    effect=Effect.MEASURED,
+    source="process",
+    meaning="A load that faults one page at a time, because readahead is off.",
+    remedy="Load without mmap: --load-mode none, or --no-mmap on older builds. "
+    "Or drop --numa, and start it under numactl --interleave=all.",
+    verify="sudo grep -c 'VmFlags.* rr' /proc/$(pgrep -o llama-server)/smaps",
+)
+WINDOW_SECONDS = 6.0
+# A load without readahead reads about one page a fault; a healthy one, 500 KB or more.
+MOST_BYTES_PER_FAULT = 4 * mmap.PAGESIZE
+LEAST_FAULTS_PER_SECOND = 100
+LEAST_FAULTS_IN_A_MINUTE = 2000  # more than starting the program takes
+KEPT_SHARE = 0.5  # of what a load reads, at least this much stays resident
+
+
+def is_filling(context: Context, server: str) -> bool:
+    """Whether what the server reads stays in memory, as in a load and unlike in paging."""
+    history = context.history
+    if is_loading(context, server):
+        return True
+    resident, reads = history.get(tree.RESIDENT, server), history.get(tree.STORAGE_READ, server)
+    read = reads.rise(WINDOW_SECONDS) if reads else 0
+    if resident and resident.rise(WINDOW_SECONDS) > KEPT_SHARE * read > 0:
+        return True
+    # A bare process has no state to tell, so go by whether its pages are being taken away.
+    evicted = history.rate(cgroup.REFAULTS, WINDOW_SECONDS, server) or 0
+    faults = history.rate(tree.MAJOR_FAULTS, WINDOW_SECONDS, server) or 0
+    is_losing = evicted > faults / 2 or history.value(tree.SWAPPED, server)
+    tokens = history.get(metrics.TOKENS, server)
+    # Where its size is not known, a server that has yet to be given any work is still loading.
+    has_served = tokens and (resident or tokens.last or history.value(metrics.BUSY, server))
+    is_serving = has_served and history.value(metrics.UP, server) != 0
+    return not is_serving and not is_losing
+
+
+def judge(context: Context) -> Iterator[Answer]:
+    for (server,), faults in context.history.all(tree.MAJOR_FAULTS).items():
+        rate = faults.rate(WINDOW_SECONDS)
+        read = context.history.rate(tree.STORAGE_READ, WINDOW_SECONDS, server)
+        if rate is None:
+            continue
+        figure = f"{rate:,.0f} major faults a second"
+        if rate < LEAST_FAULTS_PER_SECOND:
+            yield Clear(server, figure)
+        elif not read or faults.rise(60) < LEAST_FAULTS_IN_A_MINUTE:
+            yield CannotTell(server, figure)
+        elif read / rate >= MOST_BYTES_PER_FAULT or not is_filling(context, server):
+            yield Clear(server, figure)
+        else:
+            yield SLOW_LOAD.found(
+                server,
+                f"loading one page at a time, at {units.speed(read / 1e6)} MB/s",
+                f"{figure}, of {read / rate:,.0f} bytes each",
+                "Readahead is off for the model's mapping (MADV_RANDOM), "
+                "as llama-server's --numa makes it on a machine with several nodes",
+            )
+
+
+RULE = Rule(SLOW_LOAD, judge)

@@ -1,0 +1,84 @@
+"""What many rules need to know of a server: its state, its hardware, and how it is configured."""
+
+from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.process import cgroup, tree
+from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers.events import RunBegan
+from hwmon.rules.context import Context
+from hwmon.rules.kinds import Scope
+
+# Without a loading series, reading storage at least this fast while not up counts as a load.
+LOADING_RATES = ((tree.STORAGE_READ, 1e5), (tree.MAJOR_FAULTS, 20))
+LOADING_WINDOW_SECONDS = 30.0
+# How each kind of server is told its number of threads.
+_THREADS = {
+    "ollama": "the parameter num_thread {}",
+    "vllm": "OMP_NUM_THREADS={}",
+    "sglang": "OMP_NUM_THREADS={}",
+    "koboldcpp": "--threads {}",
+    "llama-cpp-python": "--n_threads {}",
+    "lmstudio": "a CPU thread pool size of {}",
+}
+
+
+def server_names(context: Context) -> list[str]:
+    """A recording may have a server's state, only its tokens, or only its process."""
+    history = context.history
+    signs = (metrics.UP, metrics.BUSY, metrics.TOKENS, tree.CPU, tree.MAJOR_FAULTS, cgroup.QUOTA)
+    return list(dict.fromkeys(labels[0] for metric in signs for labels in history.all(metric)))
+
+
+def is_loading(context: Context, server: str) -> bool:
+    history = context.history
+    if (loading := history.value(metrics.LOADING, server)) is not None:
+        return bool(loading)
+    if history.value(metrics.UP, server) != 0:
+        return False
+    for metric, least in LOADING_RATES:
+        if counter := history.get(metric, server):
+            rate = counter.rate(LOADING_WINDOW_SECONDS)
+            if rate is None or rate >= least:  # one reading gets the benefit of the doubt
+                return True
+    return False
+
+
+def is_down(context: Context, server: str) -> bool:
+    return context.history.value(metrics.UP, server) == 0 and not is_loading(context, server)
+
+
+def is_resting(context: Context, server: str, seconds: float) -> bool:
+    """Whether it is known to have had no request in a window, so that nothing could hold it up."""
+    history = context.history
+    if history.value(metrics.LOADING, server):
+        return True
+    busy, tokens = history.get(metrics.BUSY, server), history.get(metrics.TOKENS, server)
+    if busy is None or any(busy.recent(seconds, at_least=2)):
+        return False
+    return not (tokens and tokens.rise(seconds))  # a short reply can fall between two samples
+
+
+def uses_card(context: Context, server: str, card: str) -> bool:
+    """True unless the server is known to hold nothing on that GPU."""
+    history = context.history
+    held = history.value(gpu.SERVER_CARD_MEMORY, server, card)
+    if held is None:
+        held = history.value(gpu.SERVER_MEMORY, server)
+    return held != 0
+
+
+def bears_on(context: Context, scope: Scope, subject: str, server: str) -> bool:
+    """Whether a finding about `subject` can matter to a server."""
+    if scope is Scope.SERVER:
+        return subject == server
+    return scope is Scope.MACHINE or uses_card(context, server, subject.removeprefix("gpu"))
+
+
+def kind_of(context: Context, server: str) -> str:
+    """llama, ollama, vllm and so on. Where no run says, a found server's name begins with it."""
+    runs = context.history.facts(RunBegan, server)
+    return runs[-1].kind if runs else server.partition(":")[0]
+
+
+def threads_setting(context: Context, server: str, count: int) -> str:
+    """How to ask this server for so many threads, in its own terms."""
+    return _THREADS.get(kind_of(context, server), "-t {}").format(count)

@@ -1,0 +1,1 @@
+"""Arithmetic about decode speed. Nothing here reads or writes anything."""
