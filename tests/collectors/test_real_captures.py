@@ -14,6 +14,7 @@ from hwmon.collectors.host.machine import Host
 from hwmon.collectors.memory import bmc
 from hwmon.config.settings import Settings
 from hwmon.engine.monitor import look
+from hwmon.model.learned import Learned
 from tests.support.firmware import from_dmidecode
 from tests.support.nvml import GpuHost, Nvml, geforce
 from tests.support.running import finding_ids, hwmon, hwmon_json, values
@@ -36,7 +37,7 @@ def expected(name):
 
 
 def verdict(host, **options):
-    return look(host, Settings(), 0.1, {}, **options)[0].document()
+    return look(host, Settings(), 0.1, Learned(), **options)[0].document()
 
 
 @pytest.fixture

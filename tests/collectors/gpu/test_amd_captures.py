@@ -11,6 +11,7 @@ from hwmon.collectors.gpu.collector import GpuCollector
 from hwmon.collectors.host.machine import Host
 from hwmon.config.settings import Settings
 from hwmon.engine.monitor import look
+from hwmon.model.learned import Learned
 from tests.support.running import finding_ids, values
 from tests.support.tools import require_shared
 
@@ -42,7 +43,7 @@ def captures(tmp_path_factory):
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_real_card_gives_its_readings_and_no_alarm(captures, tree, name):
     shutil.copytree(captures / name, tree.root / "sys/class/drm")
-    document = look(Host(str(tree)), Settings(), 0.1, {}, [GpuCollector])[0].document()
+    document = look(Host(str(tree)), Settings(), 0.1, Learned(), [GpuCollector])[0].document()
     for series, expected in zip(SERIES, EXPECTED[name], strict=True):
         found = values(document, f"gpu_{series}", "gpu").get("0")
         assert found == expected or (expected is ... and found), series
