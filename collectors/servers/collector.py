@@ -11,6 +11,7 @@ from hwmon.collectors.servers import events, metrics
 from hwmon.collectors.view import ServerView
 
 if TYPE_CHECKING:
+    from hwmon.collectors.servers.transport.client import Client
     from hwmon.collectors.servers.watchlist import Watchlist
 
 
@@ -38,6 +39,11 @@ class ServerCollector(Collector):
         if self._watchlist is None:
             return view
         return replace(view, servers=self._watchlist.servers(), units=self._watchlist.units())
+
+    def client_of(self, name: str) -> "Client":
+        """With the server's key, for `hwmon bench --decode`."""
+        assert self._watchlist
+        return self._watchlist.client_of(name)
 
     def close(self) -> None:
         if self._watchlist:

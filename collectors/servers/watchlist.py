@@ -12,6 +12,7 @@ from hwmon.collectors.servers.discovery.locator import Locator
 from hwmon.collectors.servers.discovery.table import ProcessTable
 from hwmon.collectors.servers.discovery.unit import UnitState
 from hwmon.collectors.servers.target import Target
+from hwmon.collectors.servers.transport.client import Client
 from hwmon.collectors.servers.watch.watched import Watch
 from hwmon.collectors.view import Server, ServerView, Supervised
 
@@ -105,6 +106,12 @@ class Watchlist:
     def units(self) -> dict[str, UnitState]:
         units = {name: watch.locator.unit for name, watch in self._watches.items()}
         return {name: unit for name, unit in units.items() if unit}
+
+    def client_of(self, name: str) -> Client:
+        watch = self._watches.get(name)
+        if watch is None or watch.locator.endpoint is None:
+            raise Unsupported(f"{name} has gone")
+        return Client(watch.locator.endpoint, watch.locator.api_key())
 
     def close(self) -> None:
         while self._watches:

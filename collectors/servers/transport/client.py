@@ -1,5 +1,6 @@
 """Asks one inference server, with its key."""
 
+import json
 import math
 from typing import Any
 
@@ -53,10 +54,18 @@ class Client:
         return Client(endpoint, None, self._timeout, self._connect)
 
     def get(self, path: str) -> Reply:
+        return self._ask(path, self._headers)
+
+    def post(self, path: str, document: object) -> Reply:
+        """Only for a command that the owner types: the daemon never gives a server work."""
+        headers = {**self._headers, "Content-Type": "application/json"}
+        return self._ask(path, headers, json.dumps(document).encode())
+
+    def _ask(self, path: str, headers: dict[str, str], body: bytes | None = None) -> Reply:
         """No proxy is used, so the key goes nowhere else."""
         route = path.partition("?")[0]
         target = self.endpoint.prefix + path
-        request = Request(target, route, self._timeout, MAX_REPLY_BYTES, self._headers)
+        request = Request(target, route, self._timeout, MAX_REPLY_BYTES, headers, body)
         reply = exchange(self.endpoint, request, self._connect)
         if reply.status in (401, 403):
             raise Denied(
