@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -11,7 +12,25 @@ from typing import NamedTuple
 from hwmon.collectors.health import Failed, Unsupported
 
 MAX_OUTPUT_BYTES = 1 << 20
-_TIMED_OUT = (124, 137)  # timeout(1)
+_CHUNK_BYTES = 1 << 16
+_TIMED_OUT = (124, 137)  # timeout(1): it sent TERM, or had to send KILL
+_EXIT_SECONDS = 0.2  # how long a helper is waited for, so that it leaves no zombie
+
+# A command's output ends with its exit status: three digits, between two NULs.
+_END_MARK = re.compile(rb"\0([0-9]{3})\0")
+_END_MARK_BYTES = 5
+# The command runs in the background, as a shell takes no signal while one is in the foreground.
+# HUP and INT are meant for hwmon, which shares a terminal with the shell.
+_MENU_SCRIPT = r"""
+trap 'kill $! 2>/dev/null; exit' TERM
+trap : HUP INT
+while read -r choice; do
+    case $choice in {choices} *) exit;; esac
+    timeout -k 1 {deadline:g} "$@" </dev/null 2>&1 &
+    wait $!
+    printf '\0%03d\0' $?
+done
+"""
 
 
 class Output(NamedTuple):
@@ -45,12 +64,7 @@ class CommandMenu:
         choices = " ".join(
             f"{index}) set -- {shlex.join(command)};;" for index, command in enumerate(commands)
         )
-        script = (
-            "trap 'kill $! 2>/dev/null; exit' TERM; trap : HUP INT; "
-            f"while read -r choice; do case $choice in {choices} *) exit;; esac; "
-            f'timeout -k 1 {deadline:g} "$@" </dev/null 2>&1 & wait $!; '
-            "printf '\\0%03d\\0' $?; done"
-        )
+        script = _MENU_SCRIPT.format(choices=choices, deadline=deadline)
         self._shell = subprocess.Popen(
             ["/bin/sh", "-c", script, "hwmon-helper"],
             stdin=subprocess.PIPE,
@@ -66,31 +80,31 @@ class CommandMenu:
         with contextlib.suppress(BrokenPipeError):
             self._shell.stdin.write(b"%d\n" % index)
         kept = tail = b""
-        while not (len(tail) == 5 and tail[0] == tail[4] == 0 and tail[1:4].isdigit()):
-            chunk = self._shell.stdout.read(1 << 16)
+        while not (end_mark := _END_MARK.fullmatch(tail)):
+            chunk = self._shell.stdout.read(_CHUNK_BYTES)
             if not chunk:
                 raise Failed(f"the helper that runs {name} has gone", "Restart hwmon.")
-            tail = (tail + chunk[-5:])[-5:]
-            if len(kept) <= MAX_OUTPUT_BYTES:
+            tail = (tail + chunk)[-_END_MARK_BYTES:]
+            if len(kept) <= MAX_OUTPUT_BYTES:  # past that, read on only to find the end
                 kept += chunk
-        status = int(tail[1:4])
+        status = int(end_mark[1])
         if status in _TIMED_OUT:
             raise Failed(f"{name} did not finish within {self._deadline:g} s")
         if len(kept) > MAX_OUTPUT_BYTES:
             raise Failed(f"{name} printed more than {MAX_OUTPUT_BYTES} bytes")
-        return Output(status, kept[:-5].decode(errors="replace"))
+        return Output(status, kept[:-_END_MARK_BYTES].decode(errors="replace"))
 
     def close(self) -> None:
         end_helper(self._shell)
 
 
 def end_helper(process: "subprocess.Popen[bytes]") -> None:
-    """End a helper. One that outranks this process exits when it finds its input closed."""
+    """End a helper. One that kept root cannot be signalled, and exits when its input closes."""
     if process.stdin:
         process.stdin.close()
     with contextlib.suppress(PermissionError):
         process.terminate()
     with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(0.2)
+        process.wait(_EXIT_SECONDS)
     if process.stdout:
         process.stdout.close()

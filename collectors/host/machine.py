@@ -8,7 +8,10 @@ from hwmon.collectors.host.clock import Clock
 from hwmon.collectors.host.perf import Counter, PerfCounter
 
 MAX_FILE_BYTES = 16 << 20
+MAX_DIGITS = 20  # of a 64-bit number
 _CHUNK_BYTES = 1 << 16
+# The first processor's entry fits in this, and the kernel does work for each one that is read.
+_CPUINFO_BYTES = 4096
 
 
 class Cpu(NamedTuple):
@@ -36,9 +39,10 @@ class Host:
         descriptor = os.open(self._prefix + path, os.O_RDONLY)
         try:
             data = b""
-            while len(data) < limit and (
-                chunk := os.read(descriptor, min(_CHUNK_BYTES, limit - len(data)))
-            ):
+            while len(data) < limit:
+                chunk = os.read(descriptor, min(_CHUNK_BYTES, limit - len(data)))
+                if not chunk:
+                    break
                 data += chunk
             return data
         except OSError as error:
@@ -76,7 +80,7 @@ class Host:
     def numbered(self, path: str, stem: str) -> list[int]:
         """The N of each entry called `stemN`, ascending."""
         rests = (name[len(stem) :] for name in self.entries(path) if name.startswith(stem))
-        return sorted(int(rest) for rest in rests if rest.isascii() and rest.isdigit())
+        return sorted(int(rest) for rest in rests if is_count(rest))
 
     def exists(self, path: str) -> bool:
         return os.path.exists(self._prefix + path)
@@ -111,18 +115,21 @@ class Host:
     def cpu(self) -> Cpu:
         if self._cpu is None:
             try:
-                # The first processor is enough, and the kernel does work for each one read.
-                text = self.read_bytes("/proc/cpuinfo", 4096).decode(errors="replace")
+                text = self.read_bytes("/proc/cpuinfo", _CPUINFO_BYTES).decode(errors="replace")
             except OSError:
                 text = ""
             self._cpu = parse_cpuinfo(text)
         return self._cpu
 
 
+def is_count(text: str) -> bool:
+    """Whether it is digits that the kernel could have written. `int` would take much else."""
+    return text.isascii() and text.isdigit() and len(text) <= MAX_DIGITS
+
+
 def parse_int(text: str, source: str) -> int:
     """A decimal integer that fits the kernel's 64 bits."""
-    digits = text.removeprefix("-")
-    if not (digits.isascii() and digits.isdigit() and len(digits) <= 20):
+    if not is_count(text.removeprefix("-")):
         raise Failed(f"{source} holds {text[:40]!r}, not a number")
     return int(text)
 
@@ -132,19 +139,20 @@ def parse_fields(text: str) -> dict[str, int]:
     fields = {}
     for line in text.splitlines():
         words = line.split()
-        if len(words) > 1 and words[1].isdecimal() and len(words[1]) <= 20:
+        if len(words) > 1 and is_count(words[1]):
             fields[words[0].rstrip(":")] = int(words[1])
     return fields
 
 
 def parse_cpuinfo(text: str) -> Cpu:
-    pairs = (line.partition(":") for line in text.split("\n\n")[0].splitlines())
+    first_processor = text.partition("\n\n")[0]
+    pairs = (line.partition(":") for line in first_processor.splitlines())
     fields = {name.strip(): value.strip() for name, _, value in pairs}
-    family, model = (fields.get(name, "")[:9] for name in ("cpu family", "model"))
+    family, model = fields.get("cpu family", ""), fields.get("model", "")
     return Cpu(
         vendor=fields.get("vendor_id", ""),
-        family=int(family) if family.isdecimal() else 0,
-        model=int(model) if model.isdecimal() else 0,
+        family=int(family) if is_count(family) else 0,
+        model=int(model) if is_count(model) else 0,
         name=fields.get("model name", ""),
         virtual="hypervisor" in fields.get("flags", "").split(),
     )

@@ -11,6 +11,9 @@ from hwmon.collectors.host.machine import Host
 
 DEVICES = "/sys/bus/pci/devices"
 UNREADABLE = 0xFFFFFFFF  # what PCI itself returns, and what setpci prints for a refused read
+REGISTER_BYTES = 4
+SETPCI_SECONDS = 4  # just inside a collector's deadline, so that the error names setpci
+_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")  # domain:bus:device.function
 
 
 class Function(NamedTuple):
@@ -19,24 +22,26 @@ class Function(NamedTuple):
 
     @property
     def bus(self) -> str:
-        return self.address[:-5]
+        """With its domain, such as 0000:ff."""
+        return self.address.rpartition(":")[0]
 
     @property
     def position(self) -> str:
-        return self.address[-4:]
+        """On its bus, such as 14.0."""
+        return self.address.rpartition(":")[2]
 
     @property
     def short_address(self) -> str:
         return self.address.removeprefix("0000:")
 
 
-Register = tuple[Function, int]
+Register = tuple[Function, int]  # and the offset in its configuration space
 
 
 def find_functions(host: Host, vendor: int) -> list[Function]:
     functions = []
     for address in host.entries(DEVICES):
-        if not re.fullmatch(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]", address):
+        if not _ADDRESS.fullmatch(address):
             continue
         if host.optional(f"{DEVICES}/{address}/vendor") == f"{vendor:#06x}":
             device_id = host.optional(f"{DEVICES}/{address}/device") or ""
@@ -60,7 +65,7 @@ class SysfsReader:
         self._registers = registers
         self._descriptors: dict[Function, int] = {}
         try:
-            for function in dict(registers):
+            for function in {function for function, _ in registers}:
                 self._descriptors[function] = host.open(f"{DEVICES}/{function.address}/config")
         except OSError:
             self.close()
@@ -71,10 +76,10 @@ class SysfsReader:
 
     def _read(self, function: Function, offset: int) -> int:
         try:
-            data = os.pread(self._descriptors[function], 4, offset)
+            data = os.pread(self._descriptors[function], REGISTER_BYTES, offset)
         except OSError:  # ENODEV: the function was removed
             return UNREADABLE
-        return int.from_bytes(data, "little") if len(data) == 4 else UNREADABLE
+        return int.from_bytes(data, "little") if len(data) == REGISTER_BYTES else UNREADABLE
 
     def close(self) -> None:
         while self._descriptors:
@@ -88,7 +93,7 @@ class SetpciReader:
         command += ["-O", f"sysfs.path={host.real_path('/sys/bus/pci')}"]
         for function, offset in registers:
             command += ["-s", function.address, f"{offset:x}.l"]
-        self._menu = CommandMenu([command], deadline=4)
+        self._menu = CommandMenu([command], deadline=SETPCI_SECONDS)
 
     def read(self) -> list[int]:
         output = self._menu.run()

@@ -13,7 +13,11 @@ from hwmon.collectors.host.machine import Host
 from hwmon.collectors.host.pmu import Event, perf_denied
 
 INTERVAL_MS = 500
-_PATIENCE_SECONDS = 4
+_PATIENCE_SECONDS = 4  # just inside a collector's deadline, so that the error names perf
+_CHUNK_BYTES = 1 << 16
+_MAX_LINE_BYTES = 4096
+_MAX_COMPLAINT_CHARACTERS = 2000
+# time;CPU;count;unit;the name that hwmon gave the event
 _LINE = re.compile(r"\s*[0-9.]+;CPU([0-9]{1,5});([0-9]{1,20}|<[a-z ]+>);[^;]*;e([0-9]{1,5})\b")
 
 
@@ -35,14 +39,9 @@ class PerfStatReader:
         self._unread = b""
         self._complaints = ""
         cpus = ",".join(map(str, sorted({event.cpu for event in events})))
-        command = [
-            find_tool("perf", "linux-perf (on Ubuntu, linux-tools)"),
-            "stat",
-            "-A",
-            "-C",
-            cpus,
-        ]
-        command += ["-x;", "-I", str(INTERVAL_MS), "--log-fd", "1"]
+        perf = find_tool("perf", "linux-perf (on Ubuntu, linux-tools)")
+        command = [perf, "stat", "-A", "-C", cpus]  # a count for each of these CPUs
+        command += ["-x;", "-I", str(INTERVAL_MS), "--log-fd", "1"]  # as CSV, on standard output
         for number, (pmu, config) in enumerate(kinds):
             command += ["-e", f"{pmu}/config={config:#x},name=e{number}/"]
         # perf counts for as long as `cat` runs, and `cat` ends when hwmon does.
@@ -61,18 +60,25 @@ class PerfStatReader:
         # Wait for one interval, then take the rest of what is there.
         while lines := self._lines(0 if counting else give_up - time.monotonic()):
             for line in lines:
-                if (parsed := parse_line(line)) is None:
-                    self._complaints = f"{self._complaints} {line.strip()}"[:2000]
-                elif event := self._events.get(parsed[:2]):
-                    counting |= self._take(event, parsed[2])
+                counting |= self._take_line(line)
             if time.monotonic() > give_up:
                 break
         if not counting:
             raise Failed("perf stat is counting nothing")
         return {event: self._totals[event] for event in counting}
 
+    def _take_line(self, line: str) -> set[Event]:
+        """The events that were counted in an interval that this line ends."""
+        parsed = parse_line(line)
+        if parsed is None:
+            self._complaints = f"{self._complaints} {line.strip()}"[:_MAX_COMPLAINT_CHARACTERS]
+            return set()
+        cpu, number, count = parsed
+        event = self._events.get((cpu, number))
+        return self._take(event, count) if event else set()
+
     def _take(self, event: Event, count: int | None) -> set[Event]:
-        """perf writes line by line, and only a whole interval keeps counter and clock in step."""
+        """Counts are added a whole interval at a time, or a ratio of two would be skewed."""
         counted: set[Event] = set()
         if event in self._interval:  # the last interval lacked a line
             counted |= self._end_interval()
@@ -91,12 +97,12 @@ class PerfStatReader:
     def _lines(self, timeout: float) -> list[str]:
         assert self._perf.stdout
         while select.select([self._perf.stdout], [], [], max(timeout, 0))[0]:
-            chunk = os.read(self._perf.stdout.fileno(), 1 << 16)
+            chunk = os.read(self._perf.stdout.fileno(), _CHUNK_BYTES)
             if not chunk:
                 if "perf_event_paranoid" in self._complaints:
                     raise perf_denied(self._host)
                 raise Failed(f"perf stat has ended:{self._complaints}", "Restart hwmon.")
-            *lines, self._unread = (self._unread[-4096:] + chunk).split(b"\n")
+            *lines, self._unread = (self._unread[-_MAX_LINE_BYTES:] + chunk).split(b"\n")
             if lines:
                 return [line.decode(errors="replace") for line in lines]
         return []

@@ -10,6 +10,7 @@ from hwmon.collectors.host.machine import Host
 from hwmon.collectors.host.perf import Counter
 
 PMUS = "/sys/bus/event_source/devices"
+MOST_PARANOID_UPSTREAM = 2  # Debian and Ubuntu add levels, at which CAP_PERFMON is not enough
 
 
 class Event(NamedTuple):
@@ -35,7 +36,8 @@ def events_on(host: Host, pmu: str, configs: Sequence[int]) -> list[Event]:
 
 def perf_denied(host: Host) -> Denied:
     level = host.optional_int("/proc/sys/kernel/perf_event_paranoid")
-    needed = "CAP_SYS_ADMIN" if level is not None and level > 2 else "CAP_PERFMON"
+    is_stricter = level is not None and level > MOST_PARANOID_UPSTREAM
+    needed = "CAP_SYS_ADMIN" if is_stricter else "CAP_PERFMON"
     return Denied(f"counting needs {needed} (perf_event_paranoid is {level})", NEEDS_ROOT)
 
 

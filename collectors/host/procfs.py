@@ -1,16 +1,20 @@
 """Fields of /proc/PID that more than one collector needs (proc(5))."""
 
 import os
+import re
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from hwmon.collectors.board.topology import parse_cpu_list
 from hwmon.collectors.health import Failed
-from hwmon.collectors.host.machine import Host
+from hwmon.collectors.host.machine import Host, is_count
 from hwmon.collectors.view import Thread
 
 GONE = (FileNotFoundError, ProcessLookupError)
+# Fields of /proc/PID/stat, numbered from 1 as in the manual.
+_STATE, _PARENT, _MAJOR_FAULTS, _THREADS, _START_TIME, _PROCESSOR = 3, 4, 12, 20, 22, 39
+_MAX_STAT_BYTES = 4096
 
 
 class Stat(NamedTuple):
@@ -29,19 +33,29 @@ class Stat(NamedTuple):
 
 def parse_stat(text: str) -> Stat:
     # The name comes in brackets, and may itself hold brackets, spaces and newlines.
-    fields = text.rpartition(")")[2].split()
-    wanted = [fields[number - 3] for number in (12, 22, 39, 4, 20) if len(fields) > number - 3]
-    if len(wanted) < 5 or not all(field.isdecimal() and len(field) <= 20 for field in wanted):
-        raise Failed("a /proc/PID/stat is cut short or garbled")
-    faults, start, cpu, parent, threads = map(int, wanted)
-    return Stat(faults, start, cpu, parent, threads, fields[0])
+    after_name = text.rpartition(")")[2].split()
+
+    def number(field: int) -> int:
+        index = field - _STATE  # the first after the name
+        if index >= len(after_name) or not is_count(after_name[index]):
+            raise Failed("a /proc/PID/stat is cut short or garbled")
+        return int(after_name[index])
+
+    return Stat(
+        major_faults=number(_MAJOR_FAULTS),
+        start_ticks=number(_START_TIME),
+        cpu=number(_PROCESSOR),
+        parent=number(_PARENT),
+        threads=number(_THREADS),
+        state=after_name[0],
+    )
 
 
 def live_stat(pid: int) -> Stat | None:
     """Of a process on this machine; None once it has ended, even if nobody has reaped it."""
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            stat = parse_stat(file.read(4096).decode(errors="replace"))
+            stat = parse_stat(file.read(_MAX_STAT_BYTES).decode(errors="replace"))
     except (OSError, Failed):
         return None
     return None if stat.has_ended else stat
@@ -67,7 +81,8 @@ def allowed_cpus(host: Host, threads: Iterable[Thread]) -> set[int]:
                 cpus |= os.sched_getaffinity(tid)
             else:
                 status = host.read(f"/proc/{pid}/task/{tid}/status")
-                cpus |= parse_cpu_list(status.partition("\nCpus_allowed_list:\t")[2].split("\n")[0])
+                listed = re.search(r"^Cpus_allowed_list:\t(.*)", status, re.MULTILINE)
+                cpus |= parse_cpu_list(listed[1] if listed else "")
         except GONE:
             continue
     return cpus

@@ -15,7 +15,8 @@ class Worker(Generic[T]):
         self._function: Callable[[], T] | None = function
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self._result: T | None = None
-        # Bare locks as signals: several times cheaper than Event or Queue.
+        # Bare locks as signals: several times cheaper than Event or Queue. Releasing one
+        # sends the signal and acquiring it waits, so both start out held.
         self._begin, self._done = threading.Lock(), threading.Lock()
         self._begin.acquire()
         self._done.acquire()
