@@ -10,6 +10,7 @@ from hwmon.collectors.memory.bandwidth.collector import BandwidthCollector
 from hwmon.collectors.process import cgroup, delays, ipc, numa
 from hwmon.collectors.process import tree as process
 from hwmon.collectors.servers import collector as server
+from hwmon.collectors.servers.gguf.collector import ModelCollector
 
 COLLECTORS: tuple[type[Collector], ...] = (
     dimm.DimmCollector,
@@ -26,6 +27,7 @@ COLLECTORS: tuple[type[Collector], ...] = (
     rapl.RaplCollector,
     pressure.PressureCollector,
     server.ServerCollector,
+    ModelCollector,
     process.ProcessCollector,
     delays.DelaysCollector,
     numa.NumaCollector,

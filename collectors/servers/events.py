@@ -21,6 +21,7 @@ class RunBegan(Fact, frozen=True, kw_only=True, tag="run_began"):
     arguments: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()  # NAME=value
     load_seconds: float | None = None
+    model_buffers: dict[str, int] = {}  # noqa: RUF012 (msgspec copies it). Bytes, as its log says
 
     @property
     def about(self) -> str:

@@ -1,0 +1,71 @@
+"""Is this as fast as it should be, and what would raise it? The answer, as `explain` gives it.
+
+The names of these fields and values are public, in `explain --json`.
+"""
+
+from enum import Enum
+
+from msgspec import Struct
+
+
+class Verdict(str, Enum):
+    DOWN = "down"
+    SLOW = "slow"
+    COULD_BE_FASTER = "could_be_faster"
+    AS_EXPECTED = "as_expected"
+    CANNOT_JUDGE = "cannot_judge"
+
+
+class Basis(str, Enum):
+    MEASURED = "measured"
+    THEORETICAL = "theoretical"
+
+
+class Evidence(str, Enum):
+    """What shows where the weights lie."""
+
+    LOG = "log"
+    FLAGS = "flags"
+    GPU_MEMORY = "gpu_memory"  # which bounds them, and so gives a range
+    NO_GPU = "no_gpu"  # the server uses none
+
+
+class Device(Struct, frozen=True):
+    device: str  # "ram", or a card such as "gpu0"
+    token_bytes: int  # weights and context that one token reads there
+    bytes_per_second: float | None = None
+    basis: Basis | None = None
+    seconds: float | None = None  # to read them at that rate
+
+
+class Ceiling(Struct, frozen=True):
+    """The speed if reading memory were all that a token cost. What is not known is None."""
+
+    tokens_per_second: float | None
+    share: float | None  # of it that the server reaches
+    devices: tuple[Device, ...]
+    placement: Evidence
+    other_seconds: float | None = None  # the rest of a token's time: arithmetic and waiting
+    low: float | None = None  # tokens a second, where the placement is a range
+    high: float | None = None
+    usual_low: float | None = None  # the share that sound machines of this kind reach
+    usual_high: float | None = None
+
+
+class Gain(Struct, frozen=True):
+    id: str
+    change: str  # what to type or do
+    tokens_per_second: float  # expected after this change alone
+    low: float
+    high: float
+    before: float = 0.0  # the speed that it was predicted from
+    flags: tuple[str, ...] = ()  # the change as words to add to llama-server's command line,
+    without: tuple[str, ...] = ()  # and the flags and variables to take away
+
+
+class Outlook(Struct, frozen=True):
+    verdict: Verdict
+    reason: str  # a sentence
+    ceiling: Ceiling | None = None
+    gains: tuple[Gain, ...] = ()  # best first
+    hint: str = ""  # how to get a better answer

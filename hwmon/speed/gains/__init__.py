@@ -1,0 +1,1 @@
+"""What would raise a server's speed, and by how much."""

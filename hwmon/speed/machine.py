@@ -1,0 +1,102 @@
+"""What the machine's memory and GPUs can carry, from the series and facts that describe them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hwmon.collectors.board import inventory, topology
+from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.memory import dimm
+from hwmon.collectors.memory.bandwidth.events import BandwidthMeasured
+from hwmon.history.recent import History
+
+CHANNEL_BYTES = 8  # in one transfer: a channel is 64 bits wide, or two halves of 32 on DDR5
+DESKTOP_CHANNELS = 2
+# Firmware rounds 2133 to 2132 or 2134, and some gives the clock, which is half the rate.
+ROUNDING = 0.03
+
+
+class Memory(NamedTuple):
+    """What is not known is None."""
+
+    channels: int | None = None
+    filled_channels: int | None = None
+    speed: float | None = None  # transfers a second
+    rated_speed: float | None = None
+    measured: BandwidthMeasured | None = None
+    nodes: int = 1  # NUMA nodes that have CPUs
+
+    @property
+    def theoretical(self) -> float | None:
+        """Bytes a second."""
+        if not (self.filled_channels and self.speed):
+            return None
+        return self.filled_channels * self.speed * CHANNEL_BYTES
+
+    @property
+    def is_desktop(self) -> bool:
+        return self.nodes == 1 and self.channels is not None and self.channels <= DESKTOP_CHANNELS
+
+    def measured_on(self, nodes: Sequence[int], threads: int | None = None) -> float | None:
+        """Bytes a second for a process on those nodes: with so many threads, or at best."""
+        if self.measured is None:
+            return None
+        node = nodes[0] if len(nodes) == 1 and self.nodes > 1 else None
+        part = len(nodes) / self.nodes if nodes and node is None else 1
+        if threads is None:
+            rate = self.measured.best(node)
+        else:
+            rate = self.measured.at(threads / part, node)
+        return rate and rate * part
+
+    def theoretical_on(self, nodes: Sequence[int]) -> float | None:
+        return self.theoretical and self.theoretical * (len(nodes) or self.nodes) / self.nodes
+
+
+class Card(NamedTuple):
+    name: str  # such as gpu0
+    bytes_per_second: float | None  # in theory
+    free: float = 0.0
+    held: float | None = None  # by the server in question
+    integrated: bool = False  # so it reads the machine's own RAM
+
+
+def memory_of(history: History) -> Memory:
+    if dimms := history.values(dimm.CHANNEL_DIMMS):  # the controller knows better than SMBIOS
+        channels, filled = len(dimms), sum(count > 0 for count in dimms.values())
+    else:
+        channels = int(history.value(inventory.CHANNELS) or 0)
+        filled = int(history.value(inventory.FILLED_CHANNELS) or 0)
+    # The slowest module sets the pace.
+    speed = min(history.values(inventory.SPEED).values(), default=None)
+    rated = min(history.values(inventory.RATED_SPEED).values(), default=None)
+    if speed and rated and abs(2 * speed / rated - 1) < ROUNDING / 10:
+        speed = rated
+    return Memory(
+        channels=channels or None,
+        filled_channels=filled or None,
+        speed=speed,
+        rated_speed=rated,
+        measured=next(reversed(history.facts(BandwidthMeasured)), None),
+        nodes=sum(cpus > 0 for cpus in history.values(topology.NODE_CPUS).values()) or 1,
+    )
+
+
+def cards_of(history: History, server: str) -> tuple[Card, ...]:
+    working = sorted(number for (number,), up in history.values(gpu.UP).items() if up)
+    total_held = history.value(gpu.SERVER_MEMORY, server)
+    cards = []
+    for number in working:
+        size, used = history.value(gpu.MEMORY_SIZE, number), history.value(gpu.MEMORY_USED, number)
+        held = history.value(gpu.SERVER_CARD_MEMORY, server, number)
+        if held is None and total_held is not None:
+            held = total_held if len(working) == 1 else 0.0
+        cards.append(
+            Card(
+                name=f"gpu{number}",
+                bytes_per_second=history.value(gpu.BANDWIDTH, number),
+                free=size - used if size is not None and used is not None else 0.0,
+                held=held,
+                integrated=bool(history.value(gpu.INTEGRATED, number)),
+            )
+        )
+    return tuple(cards)

@@ -1,0 +1,89 @@
+"""One run on this machine: all that its ceiling and its gains are worked out from."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hwmon.collectors.process import cgroup, numa
+from hwmon.collectors.servers.events import RunBegan
+from hwmon.collectors.servers.gguf.events import ModelRead, ModelUnread, Offload
+from hwmon.history.recent import History
+from hwmon.speed.machine import Card, Memory, cards_of, memory_of
+from hwmon.speed.placement import Placement, Reads, place, reads_of
+
+NOT_GGUF = {"vllm": "vLLM", "sglang": "SGLang"}
+
+
+class Unknown(Exception):
+    """There is no ceiling to give. The message is a clause that says why."""
+
+
+class Decode(NamedTuple):
+    """What a server was seen to do."""
+
+    speed: float  # tokens a second, for one request
+    depth: float = 0
+    busy: int = 1  # requests at once
+    tokens_per_step: float = 1.0
+    drafted_per_step: float = 0.0
+
+
+class Setup(NamedTuple):
+    read: ModelRead
+    placement: Placement
+    memory: Memory
+    cards: tuple[Card, ...] = ()
+    kind: str = "llama"  # of server, for remedies in its own terms
+    quota: float | None = None  # of CPU time, in cores
+    nodes: tuple[int, ...] = ()  # those that its threads may run on; empty if not known
+    pages: Mapping[int, float] = {}  # each node's share of its memory
+
+    @property
+    def threads(self) -> int:
+        """llama.cpp's default counts the machine's cores, whatever it may use of them."""
+        return self.read.launch.threads or self.read.processors.cores
+
+    def reads(self, depth: float, offload: Offload | None = None) -> Reads:
+        return reads_of(self.read, offload or self.placement.offload, self.placement.shares, depth)
+
+
+def setup_of(history: History, server: str, run: str | None = None) -> Setup:
+    """Of the server's latest run, unless one is named. Raises `Unknown`."""
+    began = [fact for fact in history.facts(RunBegan, server) if run in (None, fact.run)]
+    run = began[-1].run if began else run
+    kind = began[-1].kind if began else "llama"
+    reads = [fact for fact in history.facts(ModelRead, server) if run in (None, fact.run)]
+    if not reads:
+        raise Unknown(_why_unread(history, server, run, kind))
+
+    cards = cards_of(history, server)
+    if len(history.facts(ModelRead, server)) > 1:  # what it holds is for all its models together
+        cards = tuple(card._replace(held=None) if card.held else card for card in cards)
+    placement = place(reads[-1], cards, began[-1].model_buffers if began else {})
+    if placement is None:
+        raise Unknown("nothing shows how much of the model is on which GPU")
+
+    allowed = _by_node(history.values(numa.NODE_ALLOWED, server))
+    resident = _by_node(history.values(numa.NODE_BYTES, server))
+    return Setup(
+        read=reads[-1],
+        placement=placement,
+        memory=memory_of(history),
+        cards=cards,
+        kind=kind,
+        quota=history.value(cgroup.QUOTA, server),
+        nodes=tuple(sorted(allowed)),
+        pages={node: size / sum(resident.values()) for node, size in resident.items()},
+    )
+
+
+def _by_node(values: Mapping[tuple[str, ...], float]) -> dict[int, float]:
+    return {int(node): value for (_, node), value in values.items() if value and node.isdecimal()}
+
+
+def _why_unread(history: History, server: str, run: str | None, kind: str) -> str:
+    if kind in NOT_GGUF:
+        return f"the ceiling is worked out from a GGUF file, and this is {NOT_GGUF[kind]}"
+    for fact in reversed(history.facts(ModelUnread, server)):
+        if run in (None, fact.run):
+            return fact.reason
+    return "its model's file has not been read, which takes a server on this machine"

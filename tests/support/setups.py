@@ -1,0 +1,54 @@
+"""Runs on made-up machines, for the ceiling and the gains."""
+
+import functools
+import shlex
+import tempfile
+from pathlib import Path
+
+from hwmon.collectors.memory.bandwidth.events import SUBJECT, BandwidthMeasured, Point
+from hwmon.collectors.servers.gguf.events import ModelRead, Processors
+from hwmon.collectors.servers.gguf.flags import Flags, launch_of
+from hwmon.collectors.servers.gguf.model import classify, read_parts, summarize
+from hwmon.speed.machine import Card, Memory
+from hwmon.speed.placement import place
+from hwmon.speed.setup import Setup
+from tests.support import headers
+
+GIB = 2**30
+SIXTEEN_CORES = Processors(cores=16, cpus=16, allowed_cores=16, allowed_cpus=16)
+SHAPES = {"dense": headers.llama, "moe": headers.small_moe}
+
+
+def measured(gigabytes_by_threads, node=0):
+    points = [Point(node, threads, 1e9 * rate) for threads, rate in gigabytes_by_threads.items()]
+    return BandwidthMeasured(time=0, subject=SUBJECT, measured=0, points=tuple(points))
+
+
+# Measured on 16 Xeon vCPUs beside an H100.
+XEON_VM = Memory(measured=measured({1: 8.8, 2: 17.2, 4: 33.3, 8: 62.5, 16: 80.4}))
+
+
+def h100(held=0.0, free=78.0):
+    return Card("gpu0", 3352e9, free * GIB, held * GIB)
+
+
+@functools.cache
+def _header(shape):
+    with tempfile.TemporaryDirectory() as directory:
+        return read_parts(str(headers.write_sparse(Path(directory, "m.gguf"), *SHAPES[shape]())))
+
+
+def model_read(shape="dense", flags="", variables=None, processors=SIXTEEN_CORES, **fields):
+    header = _header(shape)
+    weights = classify(header)
+    model = summarize(header, weights)
+    parsed = Flags(["llama-server", *shlex.split(flags)], variables or {})
+    launch = launch_of(parsed, model, weights, processors.cpus)
+    fields = {"time": 0, "subject": "s", "run": "r", **fields}
+    return ModelRead(model=model, launch=launch, processors=processors, **fields)
+
+
+def setup_for(read, memory=XEON_VM, cards=None, logged=None, **fields):
+    """With no `cards`, the machine has a GPU that is full of other things."""
+    cards = (h100(free=0),) if cards is None else tuple(cards)
+    return Setup(read, place(read, cards, logged or {}), memory, cards, **fields)
