@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from hwmon.collectors.gpu import amd_firmware, amd_processes, metrics, pcie
 from hwmon.collectors.gpu.amd_firmware import Throttle
 from hwmon.collectors.gpu.amd_processes import Client
-from hwmon.collectors.gpu.card import Card, State, Vendor
+from hwmon.collectors.gpu.card import Card, Commands, State, Vendor
 from hwmon.collectors.gpu.metrics import Reason
 from hwmon.collectors.health import Unsupported
 from hwmon.collectors.host.machine import Host
@@ -25,6 +25,7 @@ NEAR_LIMIT_CELSIUS = 5
 APU_LIMIT_CELSIUS = 95  # assumed, as an APU states none; Ryzens are rated for 95 to 100
 HBM_BUS_BITS = 1024  # of one stack; no GDDR bus is as wide
 MILLI, MICRO, MEGA = 1e-3, 1e-6, 10**6
+_DEVICE = "/sys/bus/pci/devices/{address}"
 _TEMPERATURES = {
     "temp1": metrics.TEMPERATURE,  # "edge"
     "temp2": metrics.HOTSPOT_TEMPERATURE,
@@ -44,6 +45,17 @@ Values = dict[Metric, float | None]
 
 class Amd(Vendor):
     pci_id = 0x1002
+    driver = "amdgpu"
+    libraries = ("libamdhip64.so", "libvulkan.so")
+    commands = Commands(
+        errors="sudo dmesg | grep amdgpu",
+        clocks=f"grep . {_DEVICE}/pp_dpm_?clk {_DEVICE}/hwmon/*/temp?_input",
+        power=f"grep . {_DEVICE}/hwmon/*/power1_cap*",
+        processes="sudo fuser -v /dev/kfd /dev/dri/renderD*",
+        reset="sudo reboot",
+        unlock_clocks=f"echo auto | sudo tee {_DEVICE}/power_dpm_force_performance_level",
+        set_power=f"echo {{watts}}000000 | sudo tee {_DEVICE}/hwmon/*/power1_cap",
+    )
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from hwmon.collectors.gpu.metrics import Reason
 from hwmon.collectors.host.machine import Host
@@ -33,10 +33,25 @@ class Card:
     busy_by_pid: Mapping[int, float] | None = None  # its share of the time since the last reading
 
 
+class Commands(NamedTuple):
+    """What an owner types, for findings. `{address}` is the card's, and `{watts}` a limit."""
+
+    errors: str
+    clocks: str
+    power: str
+    processes: str
+    reset: str
+    unlock_clocks: str
+    set_power: str
+
+
 class Vendor:
     """Reads one maker's cards. To add one, subclass this and list it in `collector.VENDORS`."""
 
     pci_id: ClassVar[int]
+    driver: ClassVar[str]
+    libraries: ClassVar[tuple[str, ...]]  # a program that can compute on its cards has loaded one
+    commands: ClassVar[Commands]
 
     def __init__(self, host: Host) -> None:
         self.host = host

@@ -13,17 +13,18 @@ from hwmon.collectors.sample import Sample, printable
 # Cards are numbered in this order, so that NVIDIA's have the numbers that nvidia-smi shows.
 VENDORS: tuple[type[Vendor], ...] = (nvidia.Nvidia, amd.Amd)
 
-LOOK_AGAIN_SECONDS = 30.0  # for a vendor that had no card
+LOOK_AGAIN_SECONDS = 30.0  # for a vendor that had no card, or a server that had no GPU library
+MAX_PROCESSES_SEARCHED = 16  # of one server, for that library
 # A neighbour is worth naming from this share of a card's time, or else from this much memory.
 NOTABLE_SHARE = 0.1
 NOTABLE_BYTES = 256 << 20
 REPLACES_NEIGHBOUR = 1.5  # times its use, so that two alike do not take turns at every reading
 _BROKEN = {
     State.LOST: ("is lost", "Look for Xid or amdgpu in dmesg, and reboot."),
-    State.NEEDS_RESET: ("needs a reset", "Stop what uses it and run nvidia-smi -r, or reboot."),
+    State.NEEDS_RESET: ("needs a reset", "Stop what uses it and reset it, or reboot."),
 }
 
-Trees = Mapping[str, Sequence[int]]  # each server's processes, by its name
+Trees = Mapping[str, tuple[int, ...]]  # each server's processes, by its name
 
 
 class GpuCollector(Collector):
@@ -38,6 +39,8 @@ class GpuCollector(Collector):
         self._vendors = [vendor(host) for vendor in VENDORS]
         self._absent: dict[Vendor, tuple[float, Unsupported]] = {}  # when to look again, and why
         self._first_number: dict[Vendor, int] = {}
+        self._drivers: dict[str, str] = {}  # by card
+        self._has_library: dict[tuple[int, ...], tuple[float, bool | None]] = {}  # and until when
         self._neighbours: dict[str, int] = {}  # the PID last named, by card
 
     def collect(self) -> Iterator[Sample | Event]:
@@ -45,11 +48,12 @@ class GpuCollector(Collector):
         pids = {pid for tree in trees.values() for pid in tree}
         cards, problems = self._read_cards(pids)
         for gpu, card in cards.items():
-            yield from _describe(gpu, card)
+            yield from _describe(gpu, card, self._drivers[gpu])
             yield from _busy_shares(gpu, card, trees, pids)
             yield from self._events(gpu, card, pids)
         faults = [problem for problem in problems if not isinstance(problem, Unsupported)]
         yield from _holdings(cards, trees, every_card=not faults)
+        yield from self._libraries(cards, trees)
 
         for state, (what, remedy) in _BROKEN.items():
             if broken := [gpu for gpu, card in cards.items() if card.state is state]:
@@ -76,7 +80,9 @@ class GpuCollector(Collector):
                     self._absent[vendor] = (now + LOOK_AGAIN_SECONDS, problem)
                 continue
             first = self._number_from(vendor, cards)
-            cards |= {str(first + index): card for index, card in found.items()}
+            for index, card in found.items():
+                gpu = str(first + index)
+                cards[gpu], self._drivers[gpu] = card, vendor.driver
         return cards, problems
 
     def _number_from(self, vendor: Vendor, earlier: Mapping[str, Card]) -> int:
@@ -87,6 +93,29 @@ class GpuCollector(Collector):
         after_earlier = max((int(gpu) + 1 for gpu in earlier), default=0)
         self._first_number[vendor] = max(self._first_number[vendor], after_earlier)
         return self._first_number[vendor]
+
+    def _libraries(self, cards: Mapping[str, Card], trees: Trees) -> Iterator[Sample]:
+        """Tells a build without a GPU back end from one that found no device."""
+        now, known = self.host.clock.now(), self._has_library
+        self._has_library = {}
+        if all(card.values.get(metrics.INTEGRATED) for card in cards.values()):
+            return
+        for server, pids in trees.items():
+            if any(_held(card, pids) != 0 for card in cards.values()):
+                continue
+            until, loaded = known.get(pids, (now, None))
+            if now >= until:
+                until, loaded = now + LOOK_AGAIN_SECONDS, self._maps_a_library(pids)
+            self._has_library[pids] = until, loaded
+            if loaded is not None:
+                yield metrics.SERVER_HAS_LIBRARY.sample(int(loaded), server)
+
+    def _maps_a_library(self, pids: Sequence[int]) -> bool | None:
+        libraries = {f"/{name}" for vendor in self._vendors for name in vendor.libraries}
+        maps = [self.host.optional(f"/proc/{pid}/maps") for pid in pids[:MAX_PROCESSES_SEARCHED]]
+        if any(library in text for text in maps if text for library in libraries):
+            return True
+        return None if None in maps or len(maps) < len(pids) else False
 
     def _events(self, gpu: str, card: Card, ours: Collection[int]) -> Iterator[Event]:
         now, subject = self.host.clock.now(), events.subject(gpu)
@@ -103,9 +132,10 @@ class GpuCollector(Collector):
             yield events.GpuNeighbour(time=now, subject=subject, name=name, pid=pid)
 
 
-def _describe(gpu: str, card: Card) -> Iterator[Sample]:
+def _describe(gpu: str, card: Card, driver: str) -> Iterator[Sample]:
     if card.state is State.HIDDEN:
         return
+    yield metrics.DRIVER.sample(1, gpu, driver)
     yield metrics.UP.sample(int(card.state not in _BROKEN), gpu)
     yield metrics.RESET_REQUIRED.sample(int(card.state is State.NEEDS_RESET), gpu)
     if card.state not in _BROKEN:

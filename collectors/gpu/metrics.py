@@ -25,6 +25,9 @@ UP = _metric("hwmon_gpu_up", "1 if the GPU works, 0 if it has fallen off the bus
 RESET_REQUIRED = _metric("hwmon_gpu_reset_required", "1 while the driver asks for a reset.")
 ASLEEP = _metric("hwmon_gpu_asleep", "1 while the card is powered down, and so is not read.")
 INFO = _metric("hwmon_gpu_info", "Always 1. The GPU's model and PCI address.", "name", "address")
+DRIVER = _metric(
+    "hwmon_gpu_driver_info", "Always 1. The kernel driver: nvidia or amdgpu.", "driver"
+)
 INTEGRATED = _metric("hwmon_gpu_integrated", "1 if the GPU's memory is the machine's own RAM.")
 
 TEMPERATURE = _metric("hwmon_gpu_temperature_celsius", "Core temperature.")
@@ -97,6 +100,11 @@ SERVER_UTILIZATION = Metric(
     "Share of one GPU's time that a server's processes take.",
     "server",
     "gpu",
+)
+SERVER_HAS_LIBRARY = Metric(
+    "hwmon_server_gpu_library_loaded",
+    "For a server that holds no GPU memory: 1 if it has loaded CUDA, ROCm or Vulkan, else 0.",
+    "server",
 )
 
 ALL = tuple(value for value in list(globals().values()) if isinstance(value, Metric))

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from hwmon.collectors.gpu import metrics, pcie
-from hwmon.collectors.gpu.card import Card, State, Vendor
+from hwmon.collectors.gpu.card import Card, Commands, State, Vendor
 from hwmon.collectors.gpu.metrics import Reason
 from hwmon.collectors.health import Denied, Failed, Unavailable, Unsupported
 from hwmon.collectors.host.machine import Host
@@ -63,6 +63,17 @@ CHANGING = (
 
 class Nvidia(Vendor):
     pci_id = 0x10DE
+    driver = "nvidia"
+    libraries = ("libcuda.so", "libcudart.so", "libvulkan.so")
+    commands = Commands(
+        errors="sudo dmesg | grep Xid",
+        clocks="nvidia-smi -q -d PERFORMANCE,CLOCK,TEMPERATURE",
+        power="nvidia-smi -q -d POWER",
+        processes="nvidia-smi pmon -c 1 -s um",
+        reset="sudo nvidia-smi -i {address} -r",
+        unlock_clocks="sudo nvidia-smi -i {address} -rgc",
+        set_power="sudo nvidia-smi -i {address} -pl {watts}",
+    )
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)

@@ -223,7 +223,7 @@ def test_a_card_keeps_its_number_when_another_is_unplugged(tree):
 
 def test_a_new_vendor_is_one_class_and_one_entry(tree, monkeypatch):
     class Throwaway(Vendor):
-        pci_id = 0x1234
+        pci_id, driver, libraries = 0x1234, "throwaway", ()
 
         def read(self, pids):
             return {0: Card(State.WORKING, values={gpu.POWER: 9}, bytes_by_pid={10: GIB})}

@@ -85,6 +85,16 @@ def test_a_pid_from_another_namespace_may_be_the_server_itself(tree, in_sight, h
     )
 
 
+@pytest.mark.parametrize(
+    ("mapped", "loaded"), [("libcuda.so.580.1", {"s": 1}), ("libc.so.6", {"s": 0}), (None, {})]
+)
+def test_a_server_that_holds_nothing_is_asked_whether_it_could(tree, mapped, loaded):
+    if mapped:
+        tree.write("proc/10/maps", f"7f00-7f01 r-xp 00000000 08:01 9  /usr/lib/{mapped}")
+    reading = read(GpuCollector, GpuHost(tree, Nvml(geforce())), view=view_of(10))
+    assert reading[gpu.SERVER_HAS_LIBRARY] == loaded
+
+
 def test_a_cards_time_is_split_between_the_server_and_a_neighbour_who_is_named_once(tree):
     tree.write("proc/958/comm", "python3\x1b")
     card = geforce(ProcessUtilization=using({927: 30, 958: 70}))
