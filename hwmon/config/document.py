@@ -81,8 +81,10 @@ def _check_depth(text: str) -> None:
     """Checked before composing, which recurses."""
     depth = 0
     for event in yaml.parse(text, Loader=yaml.SafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         if depth > MAX_DEPTH and event.start_mark:
             raise Invalid(event.start_mark.line + 1, f"nested more than {MAX_DEPTH} deep")
 

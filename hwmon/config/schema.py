@@ -19,6 +19,10 @@ from hwmon.model.findings import Severity
 T = TypeVar("T")
 Parser = Callable[[str, Node], T]  # takes the key's name, for messages
 MAX_LIST = 64
+QUOTED_CHARACTERS, MESSAGE_CHARACTERS = 60, 600  # in an error: of the bad text, and in all
+# Bounds here only catch slips, and are far outside real use.
+LONGEST_KEEP_SECONDS = 4e8  # 12 years
+LONGEST_WINDOW_SECONDS = 4e7  # 15 months
 
 
 def load(path: str, advice: Sequence[str] | None = None) -> Settings:
@@ -27,7 +31,9 @@ def load(path: str, advice: Sequence[str] | None = None) -> Settings:
         root = parse(read_text(path))
         return Settings() if root.value is None else _settings(advice)("the file", root)
     except Invalid as error:
-        raise ConfigError(f"{path}:{error.line}: {printable(error.message, 600)}") from None
+        raise ConfigError(
+            f"{path}:{error.line}: {printable(error.message, MESSAGE_CHARACTERS)}"
+        ) from None
 
 
 def _scalar(convert: Callable[[str], T], secret: bool = False) -> Parser[T]:
@@ -37,7 +43,7 @@ def _scalar(convert: Callable[[str], T], secret: bool = False) -> Parser[T]:
         try:
             return convert(node.value)
         except ValueError as error:
-            shown = "" if secret else f" {node.value[:60]!r}"
+            shown = "" if secret else f" {node.value[:QUOTED_CHARACTERS]!r}"
             raise Invalid(node.line, f"bad value{shown} for {key}: {error}") from None
 
     return parser
@@ -52,7 +58,7 @@ def _pairs(key: str, node: Node) -> Iterator[tuple[str, int, Node]]:
     for name, value in cast("list[tuple[Node, Node]]", node.value):
         text = name.value if isinstance(name.value, str) else ""
         if values.spelled(text) in seen:
-            raise Invalid(name.line, f"{text[:60]} is given twice")
+            raise Invalid(name.line, f"{text[:QUOTED_CHARACTERS]} is given twice")
         seen.add(values.spelled(text))
         yield text, name.line, value
 
@@ -63,7 +69,10 @@ def _record(build: Callable[..., T], fields: Mapping[str, Parser[Any]]) -> Parse
         for text, line, value in _pairs(key, node):
             name = values.spelled(text)
             if name not in fields:
-                raise Invalid(line, f"unknown key {text[:60]!r}; {values.nearest(text, fields)}")
+                raise Invalid(
+                    line,
+                    f"unknown key {text[:QUOTED_CHARACTERS]!r}; {values.nearest(text, fields)}",
+                )
             if value.value is not None:  # a key with everything under it commented out
                 arguments[name] = fields[name](name, value)
         try:
@@ -174,7 +183,7 @@ _RETENTION = _record(
     Retention,
     {
         "enabled": _SWITCH,
-        "keep": _scalar(values.duration(60, 4e8)),
+        "keep": _scalar(values.duration(60, LONGEST_KEEP_SECONDS)),
         "max_size": _scalar(values.size),
     },
 )
@@ -184,7 +193,7 @@ _SUPERVISION = _record(
         "stall_timeout": _scalar(values.STALL_TIMEOUT),
         "stop_timeout": _scalar(values.duration(0.1, 3600)),
         "max_restarts": _scalar(values.whole_number(0, 1000)),
-        "restart_window": _scalar(values.duration(1, 4e7)),
+        "restart_window": _scalar(values.duration(1, LONGEST_WINDOW_SECONDS)),
         "restart_off_gpu": _SWITCH,
         "dry_run": _SWITCH,
     },

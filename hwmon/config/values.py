@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from hwmon.collectors.servers.transport.endpoint import Endpoint, split_url
 
 _NUMBER = r"([0-9]{1,12}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})"
+_TERM = re.compile(rf"{_NUMBER} ?([a-z]+) ?")
 _SECONDS = {
     **dict.fromkeys(("ms", "msec"), 0.001),
-    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
     **dict.fromkeys(("h", "hr", "hour", "hours"), 3600),
     **dict.fromkeys(("d", "day", "days"), 86400),
@@ -19,6 +20,11 @@ _SWITCH = {
     **dict.fromkeys(("on", "yes", "y", "true", "1", "enabled"), True),
     **dict.fromkeys(("off", "no", "n", "false", "0", "disabled"), False),
 }
+
+# No DIMM throttles outside this range, so a value beyond it is a slip, or in Fahrenheit.
+COOLEST_CELSIUS, HOTTEST_CELSIUS = 40, 125
+SMALLEST_SIZE = 10**6  # less is a number of megabytes with its unit left off
+DAY = _SECONDS["day"]
 
 DEFAULT_ADDRESS = ("127.0.0.1", 9478)
 EVERY_INTERFACE = ""  # as a host: both IPv4 and IPv6
@@ -53,17 +59,22 @@ def switch(text: str) -> bool:
     return _SWITCH[text.lower()]
 
 
+def _seconds(text: str) -> float:
+    """A plain number, or terms with units, such as `1h 30m`."""
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    total, position = 0.0, 0
+    while (term := _TERM.match(text, position)) and term[2] in _SECONDS:
+        total += float(term[1]) * _SECONDS[term[2]]
+        position = term.end()
+    if not text or position < len(text):
+        raise ValueError("expected a time, such as 30, 1.5s, 5m or 2h")
+    return total
+
+
 def duration(least: float, most: float) -> Callable[[str], float]:
     def parse(text: str) -> float:
-        rest, seconds = text.strip().lower(), 0.0
-        while True:
-            match = re.match(rf"{_NUMBER} ?([a-z]*) ?", rest)
-            rest = rest[match.end() :] if match else rest
-            if not match or match[2] not in _SECONDS or (not match[2] and (rest or seconds)):
-                raise ValueError("expected a time, such as 30, 1.5s, 5m or 2h")
-            seconds += float(match[1]) * _SECONDS[match[2]]
-            if not rest:
-                break
+        seconds = _seconds(text.strip().lower())
         if not least <= seconds <= most:
             raise ValueError(f"expected between {least:g} and {most:.0f} seconds")
         return seconds
@@ -73,14 +84,18 @@ def duration(least: float, most: float) -> Callable[[str], float]:
 
 def celsius(text: str) -> float:
     match = re.fullmatch(rf"{_NUMBER} ?(?:[°º]|deg(?:rees)?)? ?(?:c|℃|celsius)?", text.lower())
-    if not match or not 40 <= float(match[1]) <= 125:
-        raise ValueError("expected degrees Celsius between 40 and 125, such as 78 or 78C")
+    if not match or not COOLEST_CELSIUS <= float(match[1]) <= HOTTEST_CELSIUS:
+        raise ValueError(
+            f"expected degrees Celsius between {COOLEST_CELSIUS} and {HOTTEST_CELSIUS}, "
+            "such as 78 or 78C"
+        )
     return float(match[1])
 
 
 def size(text: str) -> int:
     match = re.fullmatch(rf"{_NUMBER} ?([kmg]i?)?b?", text.lower())
-    if not match or (count := float(match[1]) * _BYTES[match[2] or ""]) < 10**6:
+    count = float(match[1]) * _BYTES[match[2] or ""] if match else 0
+    if count < SMALLEST_SIZE:
         raise ValueError("expected a size of at least 1MB, such as 200MB or 1GiB")
     return int(count)
 
@@ -112,7 +127,8 @@ def format_address(address: tuple[str, int]) -> str:
 
 
 def line(text: str) -> str:
-    if not text or not text.isprintable():
+    # Joiners are part of some emoji and of Persian and Indic words, though Python cannot print one.
+    if not text or not re.sub("[\u200c\u200d]", "", text).isprintable():
         raise ValueError("expected one line of text")
     return text
 
@@ -125,7 +141,7 @@ def unit_name(text: str) -> str:
     return text if text.endswith(".service") else f"{text}.service"
 
 
-# Shared by flags and the file.
+# Shared by flags and the file. The bounds only catch slips, and are far outside real use.
 INTERVAL = duration(0.05, 3600)
-STALL_TIMEOUT = duration(1, 7 * 86400)
+STALL_TIMEOUT = duration(1, 7 * DAY)
 PID = whole_number(1, 2**22)  # PID_MAX_LIMIT

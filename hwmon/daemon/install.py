@@ -23,6 +23,8 @@ SHIPPED = Path(__file__).parent.with_name("systemd")
 _GROUPS = ("systemd-journal", "video", "render")  # to read the server's log, and the GPUs
 _COMMENT = "hwmon daemon"  # marks the user as made by hwmon install
 _OWNED = ("/var/lib/hwmon", "/run/hwmon")
+_ALWAYS_IMPORTED = ("click", "hwmon", "msgspec", "prometheus_client", "psutil", "waitress", "yaml")
+_IMPORTED_ON_DEMAND = ("jinja2", "markupsafe", "pynvml", "pyroute2")
 _STAMP = "# Written by hwmon install, which replaces this file only while it matches "
 
 
@@ -59,8 +61,8 @@ def unit_text() -> str:
     command = f"!{_quoted(sys.executable)} -m hwmon"
     text = text.replace("ExecStart=!/usr/bin/env hwmon", f"ExecStart={command}")
     # The service will not inherit PYTHONPATH, nor the caller's own site-packages.
-    found = [sys.executable, "-I", "-c", "import click, hwmon, prometheus_client, psutil, yaml"]
-    if subprocess.run(found, capture_output=True, check=False).returncode:
+    probe = [sys.executable, "-I", "-c", f"import {', '.join(_ALWAYS_IMPORTED)}"]
+    if subprocess.run(probe, capture_output=True, check=False).returncode:
         paths = [
             os.path.abspath(path)
             for path in sys.path
@@ -72,8 +74,8 @@ def unit_text() -> str:
 
 
 def _holds_our_code(path: str) -> bool:
-    packages = ("hwmon", "click", "prometheus_client", "psutil", "yaml", "pyroute2", "pynvml.py")
-    return any(os.path.exists(os.path.join(path, package)) for package in packages)
+    names = (*_ALWAYS_IMPORTED, *_IMPORTED_ON_DEMAND)
+    return any(Path(path, name + suffix).exists() for name in names for suffix in ("", ".py"))
 
 
 def _run(*command: str) -> None:

@@ -52,6 +52,7 @@ class Service:
     def __init__(self, host: Host, load_settings: Callable[[], Settings]) -> None:
         self._host, self._load_settings = host, load_settings
         self._settings = self._at_start = _checked(load_settings())
+        self._started_as_root = os.geteuid() == 0
         self._signals = Signals()
         self._manager = ServiceManager()
         self._monitor = Monitor(host, self._settings)
@@ -162,6 +163,8 @@ class Service:
         old = self._settings
         try:
             new = _checked(self._load_settings())
+            if new.user and self._started_as_root:
+                privileges.find_user(new.user)
             fixed = [name for name in FIXED_AT_START if getattr(new, name) != getattr(old, name)]
             if _supervised(new) != _supervised(old):
                 fixed.append("servers")

@@ -5,6 +5,8 @@ import os
 import select
 import signal
 
+DRAIN_BYTES = 256  # a byte is written for each signal; any left over just end the next sleep
+
 
 class Signals:
     def __init__(self) -> None:
@@ -30,4 +32,4 @@ class Signals:
     def sleep(self, seconds: float) -> None:
         if self._poll.poll(max(seconds, 0) * 1000):
             with contextlib.suppress(BlockingIOError):
-                os.read(self._readable, 256)
+                os.read(self._readable, DRAIN_BYTES)

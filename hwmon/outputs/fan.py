@@ -12,6 +12,7 @@ from hwmon.model.snapshot import Snapshot
 
 HOT_MILLIDEGREES = 127_000  # above any fan curve, and as long as any reading's text
 SILENCE_SECONDS = 15  # three of the daemon's longest sleeps
+GUARD_EXIT_SECONDS = 0.2  # if it takes longer, it ends by itself
 _SOURCES = ("dimm", "dimm_sensors", "bmc")
 
 # A process of its own, to write the hot value when hwmon cannot: killed, or silent for too long.
@@ -91,4 +92,4 @@ class FanFile:
         self._write(HOT_MILLIDEGREES)
         self._guard.stdin.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._guard.wait(0.2)
+            self._guard.wait(GUARD_EXIT_SECONDS)

@@ -159,6 +159,11 @@ def test_a_complaint_never_repeats_a_secret(parse, content):
     assert "SECRET" not in str(caught.value)
 
 
+def test_a_name_may_hold_a_joined_emoji(parse):
+    name = "lab \N{MAN}\N{ZERO WIDTH JOINER}\N{MICROSCOPE}"
+    assert parse(f"servers: [{{name: {name}}}]").servers[0].name == name
+
+
 def test_a_bad_file_has_its_own_exit_status_for_systemd(tmp_path):
     (tmp_path / "c.yaml").write_text("intervall: 2")
     assert hwmon("run", "--config", tmp_path / "c.yaml").returncode == 78
