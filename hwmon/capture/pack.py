@@ -20,12 +20,14 @@ from hwmon.model.snapshot import Snapshot
 
 FORMAT_VERSION = 1
 CONFIG_BYTES = 0x220  # through the thermal limits and the refresh settings
-# For each SMBIOS type: the offsets of strings to keep, and the bytes to blank.
+LOOK_SECONDS, COUNTER_SECONDS = 0.1, 3
+# For each SMBIOS type (DSP0134, 7.2, 7.5, 7.17 and 7.18): the offsets of the strings to keep, and
+# the bytes to blank.
 _KEPT = {
     smbios.SYSTEM: ((0x04, 0x05), range(0x08, 0x18)),  # maker and product; not the UUID
-    smbios.PROCESSOR: ((0x04, 0x07, 0x10), range(0)),
+    smbios.PROCESSOR: ((0x04, 0x07, 0x10), range(0)),  # socket, maker and model
     smbios.MEMORY_ARRAY: ((), range(0)),
-    smbios.MEMORY_DEVICE: ((0x10, 0x11, 0x17, 0x1A), range(0)),
+    smbios.MEMORY_DEVICE: ((0x10, 0x11, 0x17, 0x1A), range(0)),  # slot, bank, maker and part
 }
 
 
@@ -33,13 +35,18 @@ def scrub_smbios(table: bytes) -> bytes:
     scrubbed = b""
     for structure in smbios.structures(table):
         if structure.kind in _KEPT:
-            offsets, blank = _KEPT[structure.kind]
+            offsets, blanked = _KEPT[structure.kind]
+            fields = bytearray(structure.fields)
+            for offset in blanked:
+                if offset < len(fields):
+                    fields[offset] = 0
+            # Fields refer to strings by number, so one that is left out needs a stand-in.
             kept = {structure.number(offset, 1) for offset in offsets}
-            fields = bytes(0 if i in blank else byte for i, byte in enumerate(structure.fields))
             strings = [
-                s if n in kept or not s else b"-" for n, s in enumerate(structure.strings, 1)
+                text if number in kept or not text else b"-"
+                for number, text in enumerate(structure.strings, 1)
             ]
-            scrubbed += fields + b"\0".join(strings) + b"\0\0"
+            scrubbed += bytes(fields) + b"\0".join(strings) + b"\0\0"
     return scrubbed
 
 
@@ -51,6 +58,8 @@ def scrub(path: str, data: bytes) -> bytes | None:
         return b"".join(line for line in lines if not re.match(rb"[^=]*(SERIAL|ASSET)", line))
     if path == "/proc/cpuinfo":
         return re.sub(rb"(?im)^(serial|ppin).*\n?", b"", data.split(b"\n\n")[0]) + b"\n"
+    if path.startswith("/sys/class/kfd/"):  # these identify an AMD card, and a linked set of them
+        return re.sub(rb"(?m)^(unique_id|hive_id) .*\n?", b"", data)
     return None if path.endswith("/boot_id") else data
 
 
@@ -91,11 +100,11 @@ def _read_controller(host: RecordingHost) -> None:
 def capture(root: str, output: IO[bytes]) -> Snapshot:
     """Write the archive, and return what hwmon makes of the machine."""
     host = RecordingHost(root)
-    snapshot, _ = look(host, Settings(), 0.1, Learned())
+    snapshot, _ = look(host, Settings(), LOOK_SECONDS, Learned())
     _read_controller(host)
     about: dict[str, object] = {"format": FORMAT_VERSION, "hwmon": __version__}
     if (machine := Host(root)).live:
-        counted, _ = look(machine, Settings(), 3, Learned(), [UncoreCollector])
+        counted, _ = look(machine, Settings(), COUNTER_SECONDS, Learned(), [UncoreCollector])
         about["counters_after_3_seconds"] = counted.document()["samples"]
     files = {path: scrub(path, data) for path, data in dict(host.files).items()}
     files["/hwmon-capture.json"] = json.dumps(about).encode()

@@ -6,6 +6,7 @@ import tarfile
 import pytest
 
 from hwmon.capture.archive import unpack
+from hwmon.capture.pack import scrub
 from tests.support.running import hwmon
 
 PIECE_BYTES = 16 << 20
@@ -53,3 +54,11 @@ def test_a_temporary_directory_with_no_room_is_named(tmp_path, monkeypatch):
         "check", "--root", tmp_path / "c.tar.gz", preexec_fn=limited(resource.RLIMIT_FSIZE, 4096)
     )
     assert result.returncode == 3 and f"in {tmp_path}: File too large" in result.stdout
+
+
+def test_a_capture_leaves_out_an_amd_cards_serial_number():
+    path = "/sys/class/kfd/kfd/topology/nodes/1/properties"
+    assert (
+        scrub(path, b"simd_count 192\nunique_id 1234\nnum_xcc 1\n")
+        == b"simd_count 192\nnum_xcc 1\n"
+    )
