@@ -1,0 +1,136 @@
+"""The record of a run: one life of one model in one server.
+
+This is a stored format. A new field needs a default; any other change needs a migration.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from hwmon.collectors.servers.events import End
+
+# The record of a live run is brought up to date at least this often, even while it is idle.
+SEEN_EVERY_SECONDS = 300.0
+RECENT_RUNS = 40  # how many the daemon keeps in memory
+
+
+class Band(Struct, frozen=True, omit_defaults=True):
+    """The decode that was measured at one concurrency, in one band of context depth."""
+
+    busy: int
+    depth: float | None  # the mean, in tokens; None where the server does not show it
+    measurements: int
+    requests: int  # a part of a long reply counts as one
+    tokens: float
+    seconds: float
+    # Speeds differ by ratios, so their statistics are kept in logarithms.
+    log_mean: float
+    log_squares: float  # the sum of the squared deviations from `log_mean`
+
+
+class Prediction(Struct, frozen=True, omit_defaults=True):
+    """A gain that `hwmon explain` offered during a run."""
+
+    id: str
+    change: str
+    tokens_per_second: float
+    low: float
+    high: float
+    flags: tuple[str, ...] = ()  # the flags and variables that `change` is about
+
+
+class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: int  # what people type
+    key: str  # the run's name in events
+    server: str
+    since: float
+    seen: float  # when hwmon last saw it
+    until: float | None = None
+
+    kind: str = ""
+    model: str = ""
+    quant: str = ""
+    build: str = ""
+    settings: str = ""  # a checksum: runs that share it were launched alike
+    arguments: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    load_seconds: float | None = None
+
+    requests: int = 0
+    decode: tuple[Band, ...] = ()
+    set_aside: tuple[Band, ...] = ()  # decode under a fault
+    faults: tuple[str, ...] = ()  # the findings for which it was set aside
+    prefill_tokens: int = 0
+    prefill_seconds: float = 0.0
+    drafted: int = 0
+    accepted: int = 0
+    findings: tuple[str, ...] = ()  # all that bore on it, advice included
+    predictions: tuple[Prediction, ...] = ()
+
+    end: End | None = None
+    signal: int | None = None
+    exit_status: int | None = None
+    out_of_memory: bool = False
+
+    @property
+    def decode_speed(self) -> float | None:
+        """Tokens a second for one request. Time under a fault counts only if there is no other."""
+        bands = self.decode or self.set_aside
+        seconds = sum(band.seconds for band in bands)
+        return sum(band.tokens for band in bands) / seconds if seconds else None
+
+    @property
+    def prefill_speed(self) -> float | None:
+        return self.prefill_tokens / self.prefill_seconds if self.prefill_seconds else None
+
+    @property
+    def draft_acceptance(self) -> float | None:
+        return self.accepted / self.drafted if self.drafted else None
+
+    @property
+    def seconds_set_aside(self) -> float:
+        return sum(band.seconds for band in self.set_aside)
+
+    def is_running(self, now: float) -> bool:
+        """A run with no end may also be one that hwmon stopped watching."""
+        return self.until is None and now - self.seen < 2 * SEEN_EVERY_SECONDS
+
+    def document(self) -> dict[str, Any]:
+        """An entry of `hwmon runs --json`."""
+        return {
+            "id": self.id,
+            "server": self.server,
+            "since": self.since,
+            "until": self.until,
+            "model": self.model,
+            "quant": self.quant or None,
+            "build": self.build or None,
+            "arguments": list(self.arguments),
+            "variables": list(self.variables),
+            "load_seconds": rounded(self.load_seconds),
+            "requests": self.requests,
+            "decode_tokens_per_second": rounded(self.decode_speed),
+            "decode_by_depth": [_band_document(band) for band in self.decode],
+            "prefill_tokens_per_second": rounded(self.prefill_speed),
+            "draft_acceptance": rounded(self.draft_acceptance),
+            "findings": list(self.findings),
+            "seconds_set_aside": rounded(self.seconds_set_aside),
+            "end": self.end.value if self.end else None,
+            "signal": self.signal,
+            "exit_status": self.exit_status,
+            "out_of_memory": self.out_of_memory,
+        }
+
+
+def _band_document(band: Band) -> dict[str, Any]:
+    return {
+        "depth": None if band.depth is None else round(band.depth),
+        "busy": band.busy,
+        "tokens": round(band.tokens),
+        "tokens_per_second": rounded(band.tokens / band.seconds),
+    }
+
+
+def rounded(value: float | None) -> float | None:
+    """To five figures, which is more than any measurement here is good for."""
+    return None if value is None else float(f"{value:.5g}")
