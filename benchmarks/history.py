@@ -8,9 +8,13 @@ import time
 from pathlib import Path
 
 from hwmon.collectors.registry import COLLECTORS
+from hwmon.collectors.servers.events import RequestFinished, Timing
 from hwmon.config.settings import Retention
-from hwmon.history.store import Store
+from hwmon.history.learned import encode_learned
+from hwmon.history.store import State, Store
 from hwmon.model import series
+from hwmon.model.events import Arrival
+from hwmon.model.learned import Cell, Learned, Speeds
 from tests.support.bench import START
 
 LABELS = {"socket": "01", "gpu": "01", "node": "01", "cpu_node": "01", "memory_node": "01"}
@@ -24,6 +28,7 @@ NOISE = {
     "numa_bytes": (5e10, 1e9, 0), "context_tokens": (9000, 40, 0), "utilization": (0.6, 0.1, 2),
     "tokens_per_second": (24, 0.4, 2), "wait_ratio": (0.02, 0.01, 2),
 }  # fmt: skip
+ROUNDS_A_REPLY = 10  # day and night
 STILL = ("throttle_cycles", "base_frequency", "slowdown_temperature")
 
 
@@ -67,6 +72,21 @@ def sources(dice):
         yield name, max(round(period / 2), 1), read
 
 
+def reply(dice, now):
+    return RequestFinished(
+        time=now,
+        subject="llama-server",
+        run="4242-1798000000",
+        timing=Timing.SERVER,
+        tokens=dice.randrange(50, 900),
+        seconds=round(dice.uniform(2, 30), 3),
+        depth=dice.randrange(30_000),
+        prompt_tokens=dice.randrange(2000),
+        cached_tokens=dice.randrange(30_000),
+        prefill_seconds=round(dice.uniform(0.1, 9), 3),
+    )
+
+
 def written_bytes():
     return int(Path("/proc/self/io").read_text().partition("\nwrite_bytes:")[2].split()[0])
 
@@ -78,28 +98,24 @@ def main(days=8):
     print(f"{sum(len(read()) for *_, read in machine)} synthetic series, sampled every 2 s")
     with tempfile.TemporaryDirectory(dir=Path.home()) as directory:  # /tmp may be in memory
         store, now, met = Store(directory, Retention()), START, True
-        store.recall(now)
+        store.start(now)
         cells = {
-            f"1/{n}": [1, dice.uniform(1e3, 1e5), dice.uniform(9, 30), 2, None, 1800]
+            f"1/{n}": Cell(1, dice.uniform(1e3, 1e5), dice.uniform(9, 30), 1800, 2)
             for n in range(24, 52)
         }
         for day in range(1, days + 1):
             before = written_bytes()
             for number in range(43200):
                 now += 2
+                due = [(name, read) for name, every, read in machine if number % every == 0]
                 store.add(
-                    [
-                        (n, now + dice.random() / 200, read())
-                        for n, every, read in machine
-                        if number % every == 0
-                    ],
-                    [],
+                    [(name, now + dice.random() / 200, read()) for name, read in due],
+                    [Arrival(now, reply(dice, now))] * (number % ROUNDS_A_REPLY == 0),
                 )
                 if store.is_due(now, 2):
                     point = [[now, {"0": 61, "1": 63}, 78, None, 0, 1.653e-7, 24.61, 24.5]]
-                    store.flush(
-                        now, point, [], {"baselines": {"m": {"cells": cells, "healthy": now}}}
-                    )
+                    learned = Learned(baselines=[Speeds("llama", "m", healthy=now, cells=cells)])
+                    store.flush(now, point, State(encode_learned(learned)))
                     while store.backlog and store.health.state == "ok":
                         time.sleep(0.001)
             size = sum(path.stat().st_size for path in Path(directory).iterdir()) / 1e6

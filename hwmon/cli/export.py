@@ -4,7 +4,7 @@ import sys
 import click
 
 from hwmon.cli import options
-from hwmon.cli.period import Period, since_option, until_option
+from hwmon.cli.period import Period, since_option, until_option, warn_of_damage
 
 
 @click.command()
@@ -18,17 +18,21 @@ def export(state_dir: str | None, since: float | None, until: float | None) -> i
     It works with or without a running daemon, which writes every 25 seconds.
     """
     from hwmon.history.export import openmetrics
+    from hwmon.history.scratch import no_progress
+    from hwmon.outputs.terminal import screen
 
     period = Period(since=since, until=until, state_dir=state_dir)
+    # A bar would be drawn over the recording, if that goes to the terminal too.
+    bar = contextlib.nullcontext(no_progress) if sys.stdout.isatty() else screen.progress("Reading")
     with contextlib.closing(period.database()) as database:
         pieces = 0
-        for piece in openmetrics(database, *period.bounds()):
-            sys.stdout.buffer.write(piece.encode())
-            pieces += 1
-        if pieces == 1:
+        with bar as progress:
+            for piece in openmetrics(database, *period.bounds(), progress):
+                sys.stdout.buffer.write(piece.encode())
+                pieces += 1
+        if pieces == 1:  # only the mark of the end
             click.echo(
                 "hwmon: nothing was recorded in that period; try an earlier --since", err=True
             )
-        if database.skipped:
-            click.echo(f"hwmon: {database.skipped} damaged records were skipped", err=True)
+        warn_of_damage(database)
     return 0

@@ -1,17 +1,15 @@
 import click
 
 from hwmon.cli import options
-from hwmon.history import directory as state
+from hwmon.history.directory import TOPICS, ask_to_forget, directory_for_reading
 
 
 @click.command()
-@click.argument("topic", type=click.Choice(state.TOPICS))
+@click.argument("topic", type=click.Choice(TOPICS))
 @options.state_dir_option
 @options.config_option
 def forget(topic: str, state_dir: str | None) -> int:
     """Forget something learned, after a change that you meant."""
-    state.ask_to_forget(
-        state.directory_for_reading(options.load_settings(state_dir=state_dir)), topic
-    )
+    ask_to_forget(directory_for_reading(options.load_settings(state_dir=state_dir)), topic)
     click.echo(f"The daemon will forget its {topic} within half a minute, or when it next starts.")
     return 0

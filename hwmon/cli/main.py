@@ -17,7 +17,7 @@ EXIT_UNKNOWN = 3
 EXIT_BAD_CONFIGURATION = 78  # EX_CONFIG of sysexits.h, so that systemd does not try again
 COMMANDS = (
     *("check", "explain", "watch", "latency", "burn-in", "run", "install", "demo"),
-    *("replay", "report", "export", "capture", "dashboards", "forget"),
+    *("replay", "report", "export", "capture", "dashboards", "forget", "runs"),
 )
 
 

@@ -19,14 +19,18 @@ if TYPE_CHECKING:
     from hwmon.history.spool import Spool
 
 DEFAULT_SECONDS = 7200
+# A bare number in this range, the years 2001 to 2096, is Unix time. A smaller one is seconds ago.
+EARLIEST_UNIX_TIME, LATEST_UNIX_TIME = 1e9, 4e9
 
 
 def moment(text: str) -> float:
     """A time ago (`2h`), a date and time (local, unless it has an offset), or Unix time."""
-    if text.replace(".", "", 1).isdecimal() and 1e9 <= float(text) < 4e9:
+    is_number = text.replace(".", "", 1).isdecimal()
+    if is_number and EARLIEST_UNIX_TIME <= float(text) < LATEST_UNIX_TIME:
         return float(text)
     with contextlib.suppress(ValueError):
-        return time.time() - values.duration(0, 1e9)(text.removesuffix(" ago").removeprefix("-"))
+        ago = text.removesuffix(" ago").removeprefix("-")
+        return time.time() - values.duration(0, EARLIEST_UNIX_TIME)(ago)
     with contextlib.suppress(ValueError, OverflowError):
         return datetime.fromisoformat(text.upper().replace("Z", "+00:00")).timestamp()
     raise ValueError(
@@ -62,28 +66,44 @@ class Period(NamedTuple):
         return start, end
 
     def database(self) -> "Database":
-        from hwmon.history import directory as state
         from hwmon.history.database import Database
+        from hwmon.history.directory import directory_for_reading
 
-        return Database.for_reading(
-            state.directory_for_reading(load_settings(state_dir=self.state_dir))
-        )
+        return Database.for_reading(directory_for_reading(load_settings(state_dir=self.state_dir)))
 
     def replay(self, on_round: Any = None) -> "Replay":
+        """Runs the rules over every sample."""
         from hwmon.engine.replay import replay
-        from hwmon.history.spool import Spool
+        from hwmon.history.spool import open_spool
+        from hwmon.outputs.terminal import screen
 
         if self.file and (self.prometheus or self.state_dir or self.since or self.until):
             raise click.UsageError("A file is replayed whole: give it alone, or give a period.")
         settings = load_settings(of_this_machine=not (self.file or self.prometheus))
-        with contextlib.closing(Spool(self.instance)) as spool:
-            source = self._fill(spool)
-            for note in spool.notes:
-                click.echo(f"hwmon: {source}: {note}", err=True)
-            try:
-                return replay(spool, settings, on_round)
-            except UserError as error:
-                raise UserError(f"{source}: {error}") from None
+        notes: list[str] = []
+        try:
+            with screen.progress("Reading") as bar, open_spool(self.instance, bar) as spool:
+                source = self._fill(spool)
+                notes = [f"hwmon: {source}: {note}" for note in spool.notes]
+                try:
+                    return replay(spool, settings, on_round)
+                except UserError as error:
+                    raise UserError(f"{source}: {error}") from None
+        finally:
+            for note in notes:  # once the bar has gone
+                click.echo(note, err=True)
+
+    def review(self) -> "Replay | None":
+        """A long period of the stored history, summed up; None for one that is to be replayed."""
+        from hwmon.engine.review import review
+
+        if self.file is not None or self.prometheus:
+            return None
+        with contextlib.closing(self.database()) as database:
+            return review(database, *self.bounds(), self._replay_between)
+
+    def _replay_between(self, start: float, end: float) -> "Replay":
+        return self._replace(since=start, until=end).replay()
 
     def _fill(self, spool: "Spool") -> str:
         """Returns what to call the source."""
@@ -101,10 +121,18 @@ class Period(NamedTuple):
 
         with contextlib.closing(self.database()) as database:
             spool_history(database, *self.bounds(), spool)
-            spool.notes += [f"{database.skipped} damaged records were skipped"] * bool(
-                database.skipped
-            )
+            if database.skipped:
+                spool.notes.append(_damage(database))
         return "that period of the history"
+
+
+def _damage(database: "Database") -> str:
+    return f"{database.skipped} damaged records were skipped"
+
+
+def warn_of_damage(database: "Database") -> None:
+    if database.skipped:
+        click.echo(f"hwmon: {_damage(database)}", err=True)
 
 
 def period_options(command: Callable[..., int]) -> Callable[..., int]:

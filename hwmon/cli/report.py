@@ -1,3 +1,4 @@
+import contextlib
 import os
 import sys
 
@@ -18,7 +19,7 @@ from hwmon.cli.period import Period, period_options
 @options.config_option
 def report(output: str | None, period: Period) -> int:
     """Write a past period, or a recording (FILE), as one HTML file."""
-    from hwmon.outputs.timeline import Sketch, point_of
+    from hwmon.outputs.timeline import Sketch, point_of, stored_points
     from hwmon.outputs.web import page
     from hwmon.rules.engine import Engine, Judgement
 
@@ -31,7 +32,11 @@ def report(output: str | None, period: Period) -> int:
         if sketch.is_due(now):
             sketch.append(point_of(now, [*engine.history.samples(), *judgement.derived]))
 
-    result = period.replay(chart)
+    if result := period.review():
+        with contextlib.closing(period.database()) as database:
+            sketch = Sketch(stored_points(database.chart(result.start, result.whole.time)))
+    else:
+        result = period.replay(chart)
     html = page.report(result.worst, result.whole, result.start, sketch.points)
     output = output or ("hwmon-report.html" if sys.stdout.isatty() else "-")
     with click.open_file(output, "wb") as file:

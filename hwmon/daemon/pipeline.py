@@ -3,15 +3,13 @@
 import logging
 from collections.abc import Callable, Sequence
 
-import msgspec
-
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Settings
 from hwmon.daemon.errands import Errands
 from hwmon.daemon.routes import Routes
+from hwmon.engine.keeper import Keeper
 from hwmon.engine.monitor import Monitor, Round
-from hwmon.history import directory as state
-from hwmon.history.store import Store
+from hwmon.history.store import RECALL_SECONDS
 from hwmon.model.findings import Severity
 from hwmon.outputs.fan import FanFile
 from hwmon.outputs.notifications import Notifier
@@ -30,17 +28,15 @@ class Pipeline:
         self.monitor = monitor
         self._errands = Errands(wake_loop)
         self.routes = Routes(monitor, self._errands)
-        self._state_dir = state_dir
         settings = monitor.engine.settings
         self._notifier = Notifier(settings.notifications)
         self._fan = FanFile(settings.fan_file) if settings.fan_file else None
-        self.store = Store(state_dir, settings.history) if state_dir else None
+        self._keeper = Keeper(monitor, state_dir) if state_dir else None
+        self.store = self._keeper.store if self._keeper else None
         if self.store:
-            recalled = self.store.recall(monitor.host.clock.wall())
-            monitor.engine.learned = recalled.learned
-            self.routes.incidents.extend(recalled.incidents)
-            self.routes.timeline.restore(recalled.chart)
-            self._forget()
+            now = monitor.host.clock.wall()
+            self.routes.timeline.restore(self.store.chart(now - RECALL_SECONDS, now))
+        self._take_up_history()
 
     def configure(self, settings: Settings) -> None:
         self.monitor.configure(settings)
@@ -53,16 +49,12 @@ class Pipeline:
         readings = monitor.sampler.round(min(interval / 2, MAX_WAIT_SECONDS))
         parts = {"history": self.store, "fan_file": self._fan, "notifications": self._notifier}
         monitor.other_health = {name: part.health for name, part in parts.items() if part}
+        self._take_up_history()
         result = monitor.judge(readings, extra)
         self.routes.publish(result)
         self._tell(result)
-        if self.store:
-            self.store.add([reading[:3] for reading in result.readings], result.ended)
-            if self.store.is_due(
-                result.snapshot.time, interval, bool(result.opened or result.ended)
-            ):
-                self._forget()
-                self.save()
+        if self._keeper and self._keeper.add(result):
+            self.save()
         return result
 
     def _tell(self, result: Round) -> None:
@@ -83,16 +75,16 @@ class Pipeline:
         if self._fan:
             self._fan.beat()
 
-    def _forget(self) -> None:
-        for topic in state.take_requests_to_forget(self._state_dir) if self._state_dir else ():
-            log.info("forgetting what was learned of %s", topic)
-            self.monitor.engine.learned.forget(topic)
+    def _take_up_history(self) -> None:
+        if self._keeper and (stored := self._keeper.take_up()):
+            incidents = self.routes.incidents
+            known = sorted({*stored, *incidents}, key=lambda incident: incident.since)
+            incidents.clear()
+            incidents.extend(known)
 
     def save(self) -> None:
-        if self.store:
-            monitor, chart = self.monitor, msgspec.to_builtins(self.routes.timeline.take_record())
-            now = monitor.host.clock.now() + monitor.skew
-            self.store.flush(now, chart, monitor.ongoing(), monitor.engine.learned)
+        if self._keeper:
+            self._keeper.save(self.routes.timeline.take_record())
 
     def close(self) -> None:
         if self._fan:

@@ -9,6 +9,7 @@ from hwmon.collectors.health import Health
 from hwmon.daemon.errands import Errands, LoopIsBusy
 from hwmon.daemon.http import Accepts, Response, refusal
 from hwmon.engine.monitor import Monitor, Round
+from hwmon.history.incidents import join_interrupted
 from hwmon.model.chart import Point
 from hwmon.model.findings import Finding
 from hwmon.model.snapshot import Snapshot
@@ -105,7 +106,7 @@ class Routes:
         from hwmon.outputs.web import page
 
         period = query.get("range", "")
-        html = page.live(last.snapshot, list(last.points), list(last.incidents), period)
+        html = page.live(last.snapshot, list(last.points), join_interrupted(last.incidents), period)
         return Response(html.encode(), "text/html; charset=utf-8", headers=page.HEADERS)
 
 

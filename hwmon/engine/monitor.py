@@ -14,8 +14,9 @@ from hwmon.collectors.memory import dimm, uncore
 from hwmon.collectors.registry import COLLECTORS
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Settings
+from hwmon.engine.runs import RunRecorder
 from hwmon.engine.sampler import Reading, Sampler
-from hwmon.model import series
+from hwmon.model import events, series
 from hwmon.model.findings import EXIT_CODES, Finding, status_of, worst_first
 from hwmon.model.learned import Learned
 from hwmon.model.snapshot import Snapshot
@@ -62,6 +63,7 @@ class Monitor:
         self.host = host
         self.sampler = Sampler(host, settings, collectors)
         self.engine = Engine(settings, Learned(), one_shot)
+        self.runs = RunRecorder()
         self.origin = "" if host.live else "a captured tree"
         self.skew = 0.0  # what the wall clock has been stepped by since start-up
         self.other_health: dict[str, Health] = {}  # of hwmon's own parts
@@ -80,6 +82,8 @@ class Monitor:
             self.engine.history.add_events(reading.events)
         self.engine.history.add(now, extra)
         judgement = self.engine.judge(now)
+        arrived = (event for reading in readings for event in reading.events)
+        self.runs.update(self.engine.context, arrived, self.skew)
         self._health = health = {s.name: s.health for s in self.sampler.sources} | self.other_health
         samples = [sample for source in self.sampler.sources for sample in source.samples]
         blind = None if any(sample.metric in SIGHT for sample in samples) else why_blind(health)
@@ -101,13 +105,17 @@ class Monitor:
         ]
         samples += [*own, *self._about_hwmon()]
         if self.skew:
-            readings = [reading._replace(time=reading.time + self.skew) for reading in readings]
+            readings = [self._by_the_wall_clock(reading) for reading in readings]
         return Round(
             Snapshot(now + self.skew, status, findings, health, samples, blind, self.origin),
             [*readings, Reading("hwmon", now + self.skew, own)],
             self._shifted(judgement.opened),
             self._shifted(judgement.ended),
         )
+
+    def _by_the_wall_clock(self, reading: Reading) -> Reading:
+        shifted = [events.shifted(event, self.skew) for event in reading.events]
+        return reading._replace(time=reading.time + self.skew, events=shifted)
 
     def _shifted(self, findings: Sequence[Finding]) -> list[Finding]:
         return [finding.shifted(self.skew) for finding in findings]

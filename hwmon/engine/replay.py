@@ -1,6 +1,6 @@
 """Runs the rules over a recording."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,12 +9,15 @@ from hwmon.collectors.health import Health
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Settings
 from hwmon.engine.monitor import SIGHT, why_blind
+from hwmon.engine.runs import RunRecorder
+from hwmon.history.incidents import join_interrupted
 from hwmon.history.learned import decode_learned
 from hwmon.history.spool import Moment, Spool
 from hwmon.model import series
 from hwmon.model.errors import UserError
 from hwmon.model.findings import Finding, status_of, worst_first
 from hwmon.model.learned import Learned
+from hwmon.model.runs import Run
 from hwmon.model.snapshot import Snapshot
 from hwmon.rules.diagnosis.explanation import explain
 from hwmon.rules.diagnosis.wording import DECODE_SLOW
@@ -34,6 +37,7 @@ class Replay(NamedTuple):
     whole: Snapshot  # every finding, open or ended, with the last samples
     worst: Snapshot  # the worst moment
     explanation: dict[str, Any]  # of that moment
+    runs: Sequence[Run] = ()
 
 
 class Badness(NamedTuple):
@@ -68,6 +72,7 @@ class _Player:
     def __init__(self, settings: Settings) -> None:
         self.engine = Engine(settings, Learned())
         self.judgement = Judgement()
+        self.runs = RunRecorder()
         self.health: dict[str, Health] = {}
         self.ended: list[Finding] = []
         self.worst: _Worst | None = None
@@ -78,7 +83,9 @@ class _Player:
     def play(self, moment: Moment) -> None:
         for time, sample in moment.samples:
             self._take(time, sample)
+        self.engine.history.add_events(moment.events)
         self.judgement = judgement = self.engine.judge(moment.time)
+        self.runs.update(self.engine.context, moment.events)
         self.ended += judgement.ended
         self.broken = self.broken or judgement.broken
         self._sighted = any(self.engine.history.all(metric) for metric in SIGHT)
@@ -147,10 +154,12 @@ def replay(
     if start is None:
         raise UserError("there is no sample of any hwmon_ series in it")
     last, explanation = player.capture()
-    findings = [*player.ended, *player.engine.worst.values()]
+    findings = join_interrupted([*player.ended, *player.engine.worst.values()])
     findings.sort(key=lambda finding: (finding.since, -finding.rank, finding.subject))
     blind = player.blindness()
     whole = last._replace(status=status_of(findings, bool(blind)), findings=findings, blind=blind)
     if player.worst is None:
-        return Replay(start, whole, last, explanation)
-    return Replay(start, whole, player.worst.snapshot, player.worst.explanation)
+        return Replay(start, whole, last, explanation, player.runs.recent())
+    return Replay(
+        start, whole, player.worst.snapshot, player.worst.explanation, player.runs.recent()
+    )

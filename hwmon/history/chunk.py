@@ -8,11 +8,13 @@ as differences, and "" is plain values with null where a series had none.
 
 import json
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from hwmon.collectors.sample import Labels, Metric, Sample
+
+CONSTANT, DIFFERENCES, PLAIN = "=", "+", ""
 
 Batch = Iterable[tuple[str, float, list[Sample]]]  # source, time, samples
 
@@ -49,19 +51,25 @@ def _encode_source(readings: list[tuple[float, list[Sample]]]) -> dict[str, Any]
     series: list[list[object]] = []
     for (metric, labels), values in columns.items():
         if values.count(values[0]) == len(values):
-            series.append([metric.name, labels, "=", values[:1]])
+            series.append([metric.name, labels, CONSTANT, values[:1]])
         elif all(type(value) is int for value in values):
-            series.append([metric.name, labels, "+", _differences(values)])
+            series.append([metric.name, labels, DIFFERENCES, _differences(values)])
         else:
-            series.append([metric.name, labels, "", values])
+            series.append([metric.name, labels, PLAIN, values])
     series.sort(key=lambda column: str(column[0]))  # like next to like packs better
     return {"times": _differences([round(time * 1000) for time, _ in readings]), "series": series}
 
 
-def decode(record: bytes) -> Iterator[Column]:
+def decode(record: bytes) -> list[Column]:
+    columns = []
     for source in json.loads(zlib.decompress(record)):
         times = [ms / 1000 for ms in accumulate(source["times"])]
         for name, labels, kind, stored in source["series"]:
-            values = stored * len(times) if kind == "=" else accumulate(stored) if kind else stored
+            values = stored
+            if kind == CONSTANT:
+                values = stored * len(times)
+            elif kind == DIFFERENCES:
+                values = accumulate(stored)
             points = [(t, v) for t, v in zip(times, values, strict=True) if v is not None]
-            yield Column(name, tuple(labels), points)
+            columns.append(Column(name, tuple(labels), points))
+    return columns

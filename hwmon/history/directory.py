@@ -3,7 +3,6 @@
 import contextlib
 import os
 import pwd
-import sqlite3
 
 from hwmon.config.settings import Settings
 from hwmon.history.database import FILE_NAME, Database
@@ -64,7 +63,7 @@ def recall_learned(settings: Settings, live: bool) -> Learned:
     try:
         with contextlib.closing(Database.for_reading(directory_for_reading(settings))) as database:
             return decode_learned(database.learned())
-    except (UserError, sqlite3.Error):
+    except UserError:
         return Learned()
 
 

@@ -1,68 +1,112 @@
-"""Stored history as a recording."""
+"""Stored history as a recording.
 
-import contextlib
+OpenMetrics has only series, so events and what was learned travel as JSON in a label.
+"""
+
 import json
-import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
 
+from hwmon.collectors.sample import Metric
+from hwmon.history import events
 from hwmon.history.chunk import Column
 from hwmon.history.database import Database
+from hwmon.history.scratch import Progress, no_progress, scratch_database
 from hwmon.history.spool import Spool
 from hwmon.model import series
+from hwmon.model.events import Arrival
 from hwmon.model.snapshot import plain
 
+# Each batch of events is a series to Prometheus. At this length, a week has 2,016 of them.
+BATCH_SECONDS = 300
+BATCH_EVENTS = 200  # a fuller batch is closed early, to keep its line short
 
-def stored_columns(database: Database, start: float, end: float) -> Iterator[Column]:
-    """A period's series, and what had been learned by its start: a replay needs both."""
+
+def stored_columns(
+    database: Database, start: float, end: float, progress: Progress = no_progress
+) -> Iterator[Column]:
+    """A period's series and events, with what was known at its start: a replay needs them all."""
     first = float("inf")
     for column in database.columns(start, end):
         if (metric := series.CATALOG.get(column.name)) is not None:
-            first = min(first, column.points[0][0])
+            time = column.points[0][0]
+            first = min(first, time)
+            if metric is series.STATUS:  # once in each stored record
+                progress((time - first) / max(end - first, 1), "Reading")
             # A later release may have added labels, at the end.
-            yield column._replace(
-                labels=(*column.labels, *[""] * len(metric.labels))[: len(metric.labels)]
-            )
-    if first <= end and (learned := database.learned(first)) != b"{}":
+            padded = (*column.labels, *[""] * len(metric.labels))
+            yield column._replace(labels=padded[: len(metric.labels)])
+    if first > end:
+        return
+    if learned := database.learned(first):
         yield Column(series.KNOWLEDGE.name, (learned.decode(errors="replace"),), [(first, 1)])
+    in_force = (Arrival(first, fact) for fact in database.facts(start))
+    for batch in _batches(chain(in_force, database.events(start, end))):
+        yield Column(series.EVENTS.name, (events.encode(batch),), [(batch[0].time, 1)])
+
+
+def _batches(arrivals: Iterable[Arrival]) -> Iterator[list[Arrival]]:
+    """Events that arrived together stay together, as only a batch keeps their order."""
+    batch: list[Arrival] = []
+    for time, together in groupby(arrivals, key=lambda arrival: arrival.time):
+        if batch and (len(batch) >= BATCH_EVENTS or time - batch[0].time >= BATCH_SECONDS):
+            yield batch
+            batch = []
+        batch += together
+    if batch:
+        yield batch
 
 
 def spool_history(database: Database, start: float, end: float, spool: Spool) -> None:
-    for name, labels, points in stored_columns(database, start, end):
-        number = spool.number(name, dict(zip(series.CATALOG[name].labels, labels, strict=True)))
-        if number is not None:
-            spool.add((time, number, value) for time, value in points)
+    for name, labels, points in stored_columns(database, start, end, spool.progress):
+        spool.add_series(name, dict(zip(series.CATALOG[name].labels, labels, strict=True)), points)
+
+
+def openmetrics(
+    database: Database, start: float, end: float, progress: Progress = no_progress
+) -> Iterator[str]:
+    """The format wants each series in one piece, so the pieces are sorted on disk first."""
+    with scratch_database() as scratch:
+        scratch.execute("CREATE TABLE pieces (name TEXT, labels TEXT, start REAL, points TEXT)")
+        pieces = (
+            (name, json.dumps(labels), points[0][0], json.dumps(points))
+            for name, labels, points in stored_columns(database, start, end, progress)
+        )
+        total = scratch.executemany("INSERT INTO pieces VALUES (?, ?, ?, ?)", pieces).rowcount
+        progress(0, "Sorting")
+        rows = scratch.execute("SELECT name, labels, points FROM pieces ORDER BY 1, 2, start")
+        done = 0
+        for name, family in groupby(rows, key=lambda row: row[0]):
+            metric = series.CATALOG[name]
+            yield _heading(metric)
+            for labels, of_series in groupby(family, key=lambda row: row[1]):
+                for text in _samples(metric, json.loads(labels), (row[2] for row in of_series)):
+                    done += 1
+                    yield text
+                progress(done / total, "Writing")
+    yield "# EOF\n"
 
 
 def _escape(text: str) -> str:
     return text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
 
 
-def openmetrics(database: Database, start: float, end: float) -> Iterator[str]:
-    """The format wants each series in one piece, so the pieces are sorted on disk first."""
-    with contextlib.closing(sqlite3.connect("")) as pieces:
-        pieces.execute("CREATE TABLE pieces (name TEXT, labels TEXT, start REAL, points TEXT)")
-        pieces.executemany(
-            "INSERT INTO pieces VALUES (?, ?, ?, ?)",
-            (
-                (c.name, json.dumps(c.labels), c.points[0][0], json.dumps(c.points))
-                for c in stored_columns(database, start, end)
-            ),
-        )
-        family, current, head, latest = "", ("", ""), "", 0.0
-        for name, labels, _, points in pieces.execute("SELECT * FROM pieces ORDER BY 1, 2, 3"):
-            metric = series.CATALOG[name]
-            if name != family:
-                family, bare = name, name.removesuffix("_total")
-                yield f"# HELP {bare} {_escape(metric.help)}\n"
-                yield f"# TYPE {bare} {'counter' if metric.is_counter else 'gauge'}\n"
-            if (name, labels) != current:
-                pairs = zip(metric.labels, json.loads(labels), strict=True)
-                text = ",".join(f'{label}="{_escape(value)}"' for label, value in pairs)
-                current, head, latest = (name, labels), f"{name}{{{text}}}" if text else name, -1.0
-            lines = []
-            for time, value in json.loads(points):
-                if time > latest:  # after the clock was stepped back, two stretches overlap
-                    lines.append(f"{head} {plain(value)} {time:.3f}\n")
-                    latest = time
-            yield "".join(lines)
-    yield "# EOF\n"
+def _heading(metric: Metric) -> str:
+    family = metric.name.removesuffix("_total")
+    kind = "counter" if metric.is_counter else "gauge"
+    return f"# HELP {family} {_escape(metric.help)}\n# TYPE {family} {kind}\n"
+
+
+def _samples(metric: Metric, values: list[str], pieces: Iterable[str]) -> Iterator[str]:
+    """The lines of one series, a piece at a time."""
+    pairs = zip(metric.labels, values, strict=True)
+    labels = ",".join(f'{label}="{_escape(value)}"' for label, value in pairs)
+    head = f"{metric.name}{{{labels}}}" if labels else metric.name
+    latest = -1.0
+    for points in pieces:
+        lines = []
+        for time, value in json.loads(points):
+            if time > latest:  # after the clock was stepped back, two stretches overlap
+                lines.append(f"{head} {plain(value)} {time:.3f}\n")
+                latest = time
+        yield "".join(lines)

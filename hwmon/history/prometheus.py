@@ -30,6 +30,7 @@ def read_prometheus(url: str, instance: str | None, start: float, end: float, sp
         # Whole milliseconds, as Prometheus keeps them, so that the slices meet exactly.
         first, last = round(start * 1000) - 1, round(end * 1000)
         for after in range(first, last, SLICE_SECONDS * 1000):
+            spool.progress((after - first) / (last - first), "Reading")
             _read_slice(api, selector, after, min(after + SLICE_SECONDS * 1000, last), spool)
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
         raise UserError(f"the reply is not Prometheus's: {CHECK_URL}") from None
@@ -57,14 +58,10 @@ def _choose(api: "_Api", instance: str | None, start: float, end: float) -> str:
 def _read_slice(api: "_Api", selector: str, after: int, until: int, spool: Spool) -> None:
     query = {"query": f"{selector}[{until - after}ms]", "time": f"{until / 1000:.3f}"}
     for result in api.ask("query", query)["result"]:
-        number = spool.number(result["metric"]["__name__"], result["metric"])
-        if number is not None:
-            # Prometheus 2 includes the start of a range, which the slice before has had.
-            spool.add(
-                (float(time), number, float(value))
-                for time, value in result["values"]
-                if round(float(time) * 1000) > after
-            )
+        points = ((float(time), float(value)) for time, value in result["values"])
+        # Prometheus 2 includes the start of a range, which the slice before has had.
+        fresh = (point for point in points if round(point[0] * 1000) > after)
+        spool.add_series(result["metric"]["__name__"], result["metric"], fresh)
 
 
 class _Api:

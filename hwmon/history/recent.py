@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from hwmon.collectors.event import Ending, Event, Fact
+from hwmon.collectors.event import Event, Fact
 from hwmon.collectors.sample import Labels, Metric, Sample
+from hwmon.history.facts import Facts
 
 KEEP_SECONDS = 420.0  # the longest window that a rule uses, with some to spare
 MAX_GAP_SECONDS = 90.0  # nothing is inferred across a longer one
@@ -16,7 +17,6 @@ _SWEEP_SECONDS = 60.0
 # Chat is sparse, so events are kept by count and for longer than samples are.
 KEEP_EVENTS_SECONDS = 3600.0
 MAX_EVENTS = 256  # of one type and subject
-MAX_FACTS = 1024  # a recording might hold any number
 
 E = TypeVar("E", bound=Event)
 F = TypeVar("F", bound=Fact)
@@ -91,7 +91,7 @@ class History:
         self.now = 0.0
         self._series: dict[Metric, dict[Labels, Series]] = {}
         self._events: dict[tuple[type[Event], str], deque[Event]] = {}
-        self._facts: dict[tuple[type[Event], str], Fact] = {}  # by type and what each is about
+        self._facts = Facts()
         self._swept = 0.0
 
     def add(self, time: float, samples: Iterable[Sample]) -> None:
@@ -106,12 +106,7 @@ class History:
         for event in events:
             key = (type(event), event.subject)
             self._events.setdefault(key, deque(maxlen=MAX_EVENTS)).append(event)
-            if isinstance(event, Fact):
-                self._facts[type(event), event.about] = event
-                if len(self._facts) > MAX_FACTS:
-                    del self._facts[next(iter(self._facts))]
-            elif isinstance(event, Ending):
-                self._facts = {k: f for k, f in self._facts.items() if f.about != event.about}
+            self._facts.add(event)
 
     def advance(self, now: float) -> None:
         self.now = now
@@ -169,7 +164,7 @@ class History:
 
     def facts(self, kind: type[F], subject: str | None = None) -> list[F]:
         """The facts of one type that are in force, oldest first."""
-        of_kind = (fact for fact in self._facts.values() if isinstance(fact, kind))
+        of_kind = (fact for fact in self._facts if isinstance(fact, kind))
         chosen = (fact for fact in of_kind if subject in (None, fact.subject))
         return sorted(chosen, key=lambda fact: fact.time)
 

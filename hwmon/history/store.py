@@ -1,45 +1,70 @@
-"""Writes history from a thread of its own. Nothing that happens to the disk stops monitoring."""
+"""Writes history from a thread of its own. Nothing that happens to the disk stops monitoring.
 
+The file may be out of reach at any time, the start included. So what it holds is read each time
+that it is opened, and nothing that hwmon has learned is written over that until the daemon has
+taken it up, through `take_recalled`.
+"""
+
+import contextlib
 import fcntl
 import logging
 import os
 import sqlite3
 import threading
-import zlib
 from collections import deque
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from hwmon.collectors.health import OK, Health
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Retention
 from hwmon.history import chunk
-from hwmon.history.database import FILE_NAME, Database, is_damage, set_aside
-from hwmon.history.learned import decode_learned, encode_learned
+from hwmon.history.database import FILE_NAME, Database
+from hwmon.history.facts import Facts
+from hwmon.history.writer import Change, Writer, identity, is_damage, set_aside
 from hwmon.model.errors import UserError
+from hwmon.model.events import Arrival, WatchBegan
 from hwmon.model.findings import Finding
-from hwmon.model.learned import Learned
+from hwmon.model.runs import RECENT_RUNS, Run
 
 FLUSH_SECONDS = 25.0
 NEWS_SECONDS = 3.0
 MAX_WAITING = 24  # batches held for a disk that is full or slow: ten minutes' worth
-NOTHING_LEARNED = encode_learned(Learned()).decode()
-RECALL_SECONDS = 86400.0
+MAX_INCIDENTS = 1000  # recalled, or held for such a disk
+RECALL_SECONDS = 7 * 86400.0  # as far as the page reaches back
+CLOSE_SECONDS = 1.0  # how long a slow disk may hold up hwmon's exit
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Readings = tuple[str, float, list[Sample]]  # a source, a time, and what it read
 
 
 class Recalled(NamedTuple):
-    learned: Learned
+    learned: bytes  # JSON
     incidents: list[Finding]
-    chart: list[Any]
+    runs: list[Run]  # the latest
 
 
-class _Write(NamedTuple):
+class State(NamedTuple):
+    """What the daemon holds at a moment. Each part is written only if it has changed."""
+
+    learned: bytes = b""
+    ongoing: Sequence[Finding] = ()
+    runs: Sequence[Run] = ()
+
+
+class _Batch(NamedTuple):
     time: float
-    readings: list[tuple[str, float, list[Sample]]]
+    readings: list[Readings]
+    arrivals: list[Arrival]
     chart: object
-    incidents: list[Finding]
-    learned: str
+    ended: list[Finding]
+
+
+class _Latest(NamedTuple):
+    state: State
+    facts: list[Arrival] | None  # None where they have not been written
+    taken: Recalled | None  # the last thing that the daemon had taken up by then
 
 
 class Store:
@@ -47,47 +72,89 @@ class Store:
         self.health = OK
         self.retention = retention
         self._directory = state_dir
-        self._database: Database | None = None
-        self._lock: int | None = None
-        self._readings: list[tuple[str, float, list[Sample]]] = []
+        self._path = os.path.join(state_dir, FILE_NAME)
+        # The daemon's side.
+        self._readings: list[Readings] = []
+        self._arrivals: list[Arrival] = []
         self._ended: list[Finding] = []
+        self._facts = Facts()
+        self._has_begun = self._has_news = False
         self._flushed = float("-inf")
-        self._waiting: deque[_Write] = deque(maxlen=MAX_WAITING)
-        self._written_learned = NOTHING_LEARNED
-        self._written_open: set[Finding] = set()
+        self._taken: Recalled | None = None
+        # Handed from one thread to the other.
+        self._waiting: deque[tuple[_Batch, _Latest]] = deque(maxlen=MAX_WAITING)
+        self._found: Recalled | None = None
         self._wake = threading.Event()
         self._closing = False
+        # The writing thread's side.
+        self._writer: Writer | None = None
+        self._lock: int | None = None
+        self._written = _Latest(State(), None, None)
+        self._damaged: str | None = None  # a file that was set aside, whose runs are to be saved
         self._thread = threading.Thread(target=self._serve, name="history", daemon=True)
 
-    def recall(self, now: float) -> Recalled:
-        """Open the file, and read back what the daemon starts from."""
+    def start(self, now: float) -> None:
         try:
-            database, since = self._open(), now - RECALL_SECONDS
-            learned = decode_learned(database.learned())
-            return Recalled(learned, database.incidents(since), list(database.chart(since)))
+            self._open(now)
         except (OSError, sqlite3.Error, UserError) as error:
+            # A file that cannot be written, or is damaged in part, can often still be read.
+            with contextlib.suppress(UserError), self._reader() as database:
+                self._found = _recall(database, now)
             self._fail(error)
-            return Recalled(Learned(), [], [])
-        finally:
-            self._thread.start()
+        self._thread.start()
+
+    def take_recalled(self) -> Recalled | None:
+        """What the file turned out to hold, if the daemon has not been given it yet."""
+        found = self._found
+        if found is self._taken:
+            return None
+        self._taken = found
+        return found
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the file is this daemon's, and it has taken up all that the file held."""
+        return self._writer is not None and self._found is self._taken
+
+    def chart(self, start: float, end: float) -> Iterator[Any]:
+        """The stored records of the charts, as far as they can be read. Any thread may ask."""
+        with contextlib.suppress(UserError), self._reader() as database:
+            yield from database.chart(start, end)
 
     def add(
-        self, readings: Sequence[tuple[str, float, list[Sample]]], ended: list[Finding]
+        self,
+        readings: Sequence[Readings],
+        arrivals: Sequence[Arrival] = (),
+        ended: Sequence[Finding] = (),
     ) -> None:
+        if readings and not self._has_begun:
+            first = min(time for _, time, _ in readings)
+            arrivals = [Arrival(first, WatchBegan(time=first, subject="hwmon")), *arrivals]
+            self._has_begun = True
+        for arrival in arrivals:
+            self._facts.add(arrival.event)
         if self.retention.enabled:
             self._readings += readings
+            self._arrivals += arrivals
             self._ended += ended
 
     def is_due(self, now: float, interval: float, news: bool = False) -> bool:
         """Whether to write now. `news` goes out early: whoever is told of it will come to look."""
-        longest = NEWS_SECONDS if news else FLUSH_SECONDS - interval
+        self._has_news = self._has_news or news
+        longest = min(NEWS_SECONDS if self._has_news else FLUSH_SECONDS, FLUSH_SECONDS - interval)
         return not 0 <= now - self._flushed <= longest
 
-    def flush(self, now: float, chart: object, ongoing: list[Finding], learned: Learned) -> None:
-        incidents = [*self._ended, *ongoing] if self.retention.enabled else []
-        text = encode_learned(learned).decode()
-        self._waiting.append(_Write(now, self._readings, chart, incidents, text))
-        self._readings, self._ended, self._flushed = [], [], now
+    def flush(self, now: float, chart: object, state: State) -> None:
+        facts = [Arrival(fact.time, fact) for fact in self._facts]
+        if not self.retention.enabled:
+            state, facts = State(state.learned), []
+        if len(self._waiting) == MAX_WAITING:  # the oldest batch is about to be pushed out
+            pushed_out, _ = self._waiting[0]
+            self._ended = [*pushed_out.ended, *self._ended][-MAX_INCIDENTS:]
+        batch = _Batch(now, self._readings, self._arrivals, chart, self._ended)
+        self._waiting.append((batch, _Latest(state, facts, self._taken)))
+        self._readings, self._arrivals, self._ended, self._flushed = [], [], [], now
+        self._has_news = False
         self._wake.set()
 
     @property
@@ -97,7 +164,7 @@ class Store:
     def close(self) -> None:
         self._closing = True
         self._wake.set()
-        self._thread.join(1.0)
+        self._thread.join(CLOSE_SECONDS)
 
     def _serve(self) -> None:
         while True:
@@ -106,40 +173,75 @@ class Store:
             closing = self._closing
             try:
                 while self._waiting:
-                    self._write(write := self._waiting[0])
-                    if self._waiting[0] is write:  # unless newer ones have pushed it out
+                    oldest = self._waiting[0]
+                    self._write(*oldest)
+                    if self._waiting[0] is oldest:  # unless newer ones have pushed it out
                         self._waiting.popleft()
             except Exception as error:
                 self._fail(error)
             if closing:
-                self._release()
+                self._close_writer()
+                self._unlock()
                 return
 
-    def _write(self, write: _Write) -> None:
-        database = self._open()
-        changed = write.learned != self._written_learned
-        database.write(
-            write.time,
-            chunk.encode(write.readings) if write.readings else None,
-            write.chart,
-            [finding for finding in write.incidents if finding not in self._written_open],
-            zlib.compress(write.learned.encode()) if changed else None,
-            self.retention,
+    def _write(self, batch: _Batch, latest: _Latest) -> None:
+        writer = self._open(batch.time)
+        before = self._written
+        if latest.taken is not self._found:
+            stored = latest.state._replace(learned=before.state.learned, runs=before.state.runs)
+            latest = latest._replace(state=stored)
+        state = latest.state
+        change = Change(
+            time=batch.time,
+            samples=chunk.encode(batch.readings) if batch.readings else None,
+            arrivals=batch.arrivals,
+            chart=batch.chart,
+            ended=batch.ended,
+            ongoing=_if_changed(state.ongoing, before.state.ongoing),
+            facts=_if_changed(latest.facts, before.facts),
+            learned=_if_changed(state.learned, before.state.learned),
+            runs=[run for run in state.runs if run not in before.state.runs],
         )
-        self._written_learned, self._written_open = write.learned, set(write.incidents)
+        writer.write(change, self.retention)
+        self._written = latest
         if self.health is not OK:
             log.info("history is being written again")
             self.health = OK
 
-    def _open(self) -> Database:
-        if self._database is None:
+    def _open(self, now: float) -> Writer:
+        if self._writer and not self._writer.is_in_place:
+            log.warning("%s was deleted or replaced; opening it afresh", self._path)
+            self._writer.abandon()
+            self._writer = None
+        if self._writer is None:
             os.makedirs(self._directory, exist_ok=True)
             self._take_lock()
-            self._database = Database.for_writing(os.path.join(self._directory, FILE_NAME))
-            self._written_open = set()
-        return self._database
+            with contextlib.ExitStack() as on_error:
+                writer = on_error.enter_context(contextlib.closing(Writer(self._path)))
+                self._rescue_runs(writer)
+                learned = writer.learned()
+                if learned and learned != self._written.state.learned:  # so not this daemon's
+                    self._found = _recall(writer, now)
+                on_error.pop_all()
+            self._written = _Latest(State(learned), None, None)
+            self._writer = writer
+        return self._writer
+
+    def _reader(self, name: str = FILE_NAME) -> contextlib.closing[Database]:
+        return contextlib.closing(Database.for_reading(self._directory, name))
+
+    def _rescue_runs(self, writer: Writer) -> None:
+        """Samples are gone in a week anyway, but runs are kept for a year."""
+        if self._damaged:
+            with contextlib.suppress(UserError), self._reader(self._damaged) as damaged:
+                writer.adopt_runs(_as_far_as_readable(damaged.runs()))
+            self._damaged = None
 
     def _take_lock(self) -> None:
+        if self._lock is not None:
+            locked = os.fstat(self._lock)
+            if (locked.st_dev, locked.st_ino) != identity(self._directory):
+                self._unlock()
         if self._lock is None:
             self._lock = os.open(self._directory, os.O_RDONLY | os.O_DIRECTORY)
         try:
@@ -152,22 +254,43 @@ class Store:
         if is_damage(error):
             try:
                 # Renamed before it is closed: closing would fold the journal in, and delete it.
-                aside = set_aside(os.path.join(self._directory, FILE_NAME))
+                aside = set_aside(self._path)
                 log.warning("the history file is damaged (%s); it is kept as %s", error, aside)
-                self._written_learned = NOTHING_LEARNED
+                self._damaged = os.path.basename(aside)
             except OSError as problem:
                 reason += f"; and it cannot be set aside: {problem.strerror}"
         elif self.health is OK:
             log.warning("history is not being written: %s. Monitoring goes on.", reason)
-        if self._database:
-            self._database.close()
-            self._database = None
+        self._close_writer()
         self.health = Health(
             "failed", reason, "Make room or give access there, or change state_dir."
         )
 
-    def _release(self) -> None:
-        if self._database:
-            self._database.close()
+    def _close_writer(self) -> None:
+        if self._writer:
+            self._writer.close()
+            self._writer = None
+
+    def _unlock(self) -> None:
         if self._lock is not None:
             os.close(self._lock)
+            self._lock = None
+
+
+def _recall(database: Database, now: float) -> Recalled:
+    """Damage to one part does not keep the others from being read."""
+    incidents: list[Finding] = []
+    with contextlib.suppress(UserError):
+        incidents = database.incidents(now - RECALL_SECONDS)
+    ended = [incident for incident in incidents if incident.until is not None]
+    runs = list(_as_far_as_readable(database.runs(most=RECENT_RUNS)))
+    return Recalled(database.learned(), ended[-MAX_INCIDENTS:], runs)
+
+
+def _if_changed(new: T, old: T) -> T | None:
+    return None if new == old else new
+
+
+def _as_far_as_readable(records: Iterable[T]) -> Iterator[T]:
+    with contextlib.suppress(UserError):
+        yield from records

@@ -1,7 +1,35 @@
 """Every type of event, for reading stored ones back."""
 
+from typing import NamedTuple
+
+import msgspec
+
 from hwmon.collectors.event import Event
 from hwmon.collectors.registry import COLLECTORS
+from hwmon.collectors.servers import events as server
 
-OWN: tuple[type[Event], ...] = ()  # those that hwmon makes itself, beside the collectors'
-CATALOG = (*(kind for collector in COLLECTORS for kind in collector.events), *OWN)
+_TIMES = ("time", "since")  # the fields of an event that are read off hwmon's own clock
+
+
+class WatchBegan(Event, frozen=True, kw_only=True, tag="watch_began"):
+    """hwmon has started. It knows no fact from before: collectors state again those that hold."""
+
+
+class Arrival(NamedTuple):
+    """An event, and when hwmon heard of it. A replay hands it to the rules at that time."""
+
+    time: float
+    event: Event
+
+
+OWN = (WatchBegan,)  # those that hwmon makes itself, beside the collectors'
+_COLLECTED = [kind for collector in COLLECTORS for kind in collector.events]
+_TYPES: tuple[type[Event], ...] = (*server.ALL, *_COLLECTED, *OWN)
+CATALOG = {kind.__struct_config__.tag: kind for kind in _TYPES}
+
+
+def shifted(event: Event, seconds: float) -> Event:
+    """The same event by a clock that is ahead by `seconds`."""
+    times = {name: getattr(event, name, None) for name in _TIMES}
+    moved = {name: round(time + seconds, 3) for name, time in times.items() if time is not None}
+    return msgspec.structs.replace(event, **moved)

@@ -70,11 +70,16 @@ KNOWLEDGE = Metric(
     "Only in exported recordings: what had been learned when the recording begins.",
     "json",
 )
+EVENTS = Metric(
+    "hwmon_events_info",
+    "Only in exported recordings: a few minutes' events, such as finished requests.",
+    "json",
+)
 
 OWN = (
     *(BUILD, SIMULATED, STATUS, FINDING, SLOW_CAUSE, COLLECTOR_STATE, COLLECTOR_DURATION),
     *(COLLECTOR_SUCCESS, THROTTLE_POINT, THROTTLE_POINT_BASIS, THROTTLE_ETA, SLOT_NAME),
     *(THROTTLED, DECODE_SPEED, DECODE_BASELINE, RESTARTS, SUPERVISOR, KNOWLEDGE),
-    *(LAST_SPEED, SPEED_AGE),
+    *(LAST_SPEED, SPEED_AGE, EVENTS),
 )
 CATALOG = {m.name: m for group in (*(c.metrics for c in COLLECTORS), OWN) for m in group}

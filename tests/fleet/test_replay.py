@@ -9,7 +9,7 @@ import pytest
 
 from hwmon.engine import demo
 from hwmon.history import prometheus as reader
-from hwmon.history.spool import Spool
+from hwmon.history.spool import open_spool
 from hwmon.model.errors import UserError
 from tests.fleet import machines
 from tests.support.prometheus import load, prometheus
@@ -54,7 +54,7 @@ def test_another_machine_or_an_earlier_period_has_none(url):
 def test_slices_neither_lose_nor_repeat_a_sample(url, monkeypatch):
     monkeypatch.setattr(reader, "SLICE_SECONDS", 48)
     for start in (END - 240, END - 239.999):  # the second puts a scrape on every seam
-        with contextlib.closing(Spool()) as spool:
+        with open_spool() as spool:
             reader.read_prometheus(url, "cool:9478", start, END, spool)
             samples = [each for moment in spool.moments() for each in moment.samples]
         times = [time for time, sample in samples if sample.metric.name == "hwmon_status"]
@@ -77,7 +77,7 @@ def test_a_wrong_instance_or_period_is_explained(url, arguments, message):
 
 
 def read(url):
-    with contextlib.closing(Spool()) as spool:
+    with open_spool() as spool:
         reader.read_prometheus(url, None, END - 60, END, spool)
         return spool.notes
 

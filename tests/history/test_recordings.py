@@ -1,12 +1,22 @@
 import gzip
+import json
+import os
+import pty
+import random
 import re
 import resource
 import subprocess
 
 import pytest
 
+from hwmon.collectors.memory import uncore
+from hwmon.history.learned import encode_learned
+from hwmon.history.recording import read_recording
+from hwmon.history.spool import open_spool
+from hwmon.model.learned import Cell, Learned, Speeds
+from tests.history.test_store import finish, started, write
 from tests.support.bench import START
-from tests.support.running import hwmon, hwmon_json
+from tests.support.running import HWMON, hwmon, hwmon_json
 from tests.support.story import Story
 
 SERIES = 'hwmon_dimm_temperature_celsius{dimm="socket0/channel2/slot0",socket="0",channel="2"}'
@@ -61,7 +71,7 @@ def under_a_memory_cap():
             lambda: gzip.compress(f"{SERIES} 50 1\n".encode() * 200_000) * 200,
             "compressed more than",
         ),
-        (lambda: b"x" * (3 << 20), "longer than"),
+        (lambda: b"x" * (9 << 20), "longer than"),
         (lambda: b"\n" * (3 << 20), "no sample"),
         (
             lambda: b'hwmon_server_up{instance="a"} 1 1\nhwmon_server_up{instance="b"} 1 1\n',
@@ -120,3 +130,107 @@ def test_an_export_carries_the_baseline_that_was_learned_before_it(tmp_path):
 def test_export_without_history_says_where_it_looked(tmp_path):
     result = hwmon("export", "--state-dir", tmp_path, stdin=subprocess.DEVNULL)
     assert (result.returncode, result.stdout) == (3, "") and str(tmp_path) in result.stderr
+
+
+def test_an_export_with_the_largest_baselines_replays(tmp_path):
+    dice = random.Random(1)
+    cells = {
+        f"{busy}/{band}": Cell(busy, *(dice.uniform(1, 1e3) for _ in range(5)))
+        for busy in range(1, 9)
+        for band in range(24, 52)
+    }
+    learned = Learned(baselines=[Speeds("s", f'a "{n}" # {{', cells=cells) for n in range(64)])
+    store, _ = started(tmp_path)
+    write(store, START, learned=encode_learned(learned))
+    finish(store)
+    period = ("--state-dir", tmp_path, "--since", START - 9, "--until", START + 9)
+    (tmp_path / "r.om").write_text(hwmon("export", *period).stdout)
+    with open_spool() as spool:
+        read_recording(str(tmp_path / "r.om"), spool)
+        (moment,) = spool.moments()
+    labels = {sample.metric.name: sample.labels for _, sample in moment.samples}
+    assert labels["hwmon_knowledge_info"] == (encode_learned(learned).decode(),)
+
+
+@pytest.mark.parametrize(
+    ("head", "expected"),
+    [('other_%s{a="', "HWMON WARNING|dimm_heating"), ('hwmon_%s{a="', "too much text")],
+    ids=["another program's", "like hwmon's"],
+)
+def test_long_names_do_not_fill_memory(tmp_path, head, expected):
+    dice = random.Random(1)
+    # About 400 MiB of names, each different, with enough noise to pack like a recording.
+    tail = gzip.compress(b"x" * 200_000 + b'"} 1 1\n')
+    starts = ((head % dice.randbytes(1000).hex()).encode() for _ in range(2000))
+    data = gzip.compress(CLEAN.encode()) + b"".join(gzip.compress(each) + tail for each in starts)
+    result = replay(tmp_path, data, preexec_fn=under_a_memory_cap)
+    assert re.search(expected, result.stdout + result.stderr) and "Traceback" not in result.stderr
+
+
+def events_line(*events, time=START):
+    label = json.dumps(json.dumps([[time, event] for event in events]))
+    return f"hwmon_events_info{{json={label}}} 1 {time}\n"
+
+
+def test_events_that_are_unknown_or_damaged_are_skipped_and_their_text_stays_text(tmp_path):
+    ended = {"event": "run_ended", "time": 1, "subject": "s", "run": "r", "end": "crashed"}
+    line = events_line(
+        {"event": "from_a_later_release", "time": 1, "subject": "s"},
+        ended | {"time": "noon"},
+        ended | {"signal": 10**40},
+        [],
+        ended | {"last_lines": ["a\x1b[2J"], "a_later_field": 1},
+    )
+    (tmp_path / "r.om").write_text(line + line + 'hwmon_events_info{json="[["} 1 1\n' + CLEAN)
+    with open_spool() as spool:
+        read_recording(str(tmp_path / "r.om"), spool)
+        events = [event for moment in spool.moments() for event in moment.events]
+    assert [event.last_lines for event in events] == [("a [2J",)]
+    assert spool.notes == ["some events are damaged, and were skipped"]
+
+
+def test_a_flood_of_events_is_refused(tmp_path):
+    event = {"event": "watch_began", "time": 1, "subject": "s" * 100_000}
+    result = replay(tmp_path, events_line(*[event] * 10).encode() * 40)
+    assert result.returncode == 3 and "MiB of events" in result.stderr
+
+
+@pytest.fixture(scope="module")
+def long_history(tmp_path_factory):
+    """More samples than SQLite sorts in memory."""
+    directory = tmp_path_factory.mktemp("long")
+    store, _ = started(directory)
+    dice = random.Random(1)
+    for chunk in range(20):
+        for time in range(10 * chunk, 10 * chunk + 10):
+            samples = [uncore.CLOCK.sample(dice.random(), n, 0) for n in range(1000)]
+            store.add([("uncore", START + time, samples)])
+        write(store, START + time)
+    finish(store)
+    return ("--state-dir", directory, "--since", START - 9, "--until", START + 999)
+
+
+@pytest.mark.parametrize("command", ["export", "replay"])
+def test_a_full_temporary_directory_is_named(long_history, command):
+    def no_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    result = hwmon(command, *long_history, preexec_fn=no_room)
+    assert result.returncode == 3 and "Traceback" not in result.stderr
+    assert "temporary directory" in result.stderr and "TMPDIR" in result.stderr
+
+
+@pytest.mark.parametrize(("command", "step"), [("export", "Writing"), ("replay", "Replaying")])
+def test_a_terminal_is_shown_progress(tmp_path, monkeypatch, command, step):
+    store, _ = started(tmp_path)
+    write(store, START)
+    write(store, START + 2)
+    finish(store)
+    monkeypatch.setenv("TERM", "xterm")
+    period = ("--state-dir", tmp_path, "--since", str(START - 9), "--until", str(START + 9))
+    screen, terminal = pty.openpty()
+    subprocess.run([*HWMON, command, *period], stdout=subprocess.PIPE, stderr=terminal, check=False)
+    shown = os.read(screen, 1 << 16).decode()
+    os.close(screen)
+    os.close(terminal)
+    assert step in shown

@@ -1,5 +1,7 @@
+import contextlib
 import errno
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -12,41 +14,57 @@ from hypothesis import strategies as st
 
 from hwmon.collectors.memory import dimm, uncore
 from hwmon.config.settings import Retention
-from hwmon.history import chunk
+from hwmon.history import chunk, migrations
 from hwmon.history.database import FILE_NAME, Database
-from hwmon.history.store import Store
-from hwmon.model.findings import Finding, Severity
-from hwmon.model.learned import Learned, ThrottlePoint
+from hwmon.history.learned import decode_learned
+from hwmon.history.store import MAX_WAITING, State, Store
+from hwmon.history.writer import Change, Writer
+from hwmon.model.findings import Finding, Outcome, Severity
+from hwmon.model.runs import Run
 from tests.support.bench import START
 from tests.support.running import eventually, hwmon
 from tests.support.tools import REPOSITORY
 
+DAY = 86400
 LABELS = ("socket0/channel0/slot0", "0", "0", "0", "imc")
 FINDING = Finding(
     "dimm_heating", Severity.WARNING, LABELS[0], "hot", ("fact",), "fan", "look", since=START
 )
+RUN = Run(id=1, key="a", server="llama", since=START, seen=START)
 
 
-def write(store, time, celsius=50, ongoing=(), learned=None):
-    store.add([("dimm", time, [dimm.TEMPERATURE.sample(celsius, *LABELS)])], [])
-    store.flush(time, None, list(ongoing), learned or Learned())
+def write(store, time, celsius=50, ended=(), **state):
+    store.add([("dimm", time, [dimm.TEMPERATURE.sample(celsius, *LABELS)])], ended=ended)
+    store.flush(time, [], State(**{"learned": b"{}"} | state))
 
 
-def started(directory, retention=None):
-    store = Store(str(directory), retention or Retention())
-    return store, store.recall(START)
+def started(directory):
+    store = Store(str(directory), Retention())
+    store.start(START)
+    return store, store.take_recalled()
+
+
+def drain(store):
+    eventually(lambda: not store.backlog, pause=0.005)
 
 
 def finish(store):
-    eventually(lambda: not store.backlog, pause=0.005)
+    drain(store)
     store.close()
 
 
+def reading(directory):
+    return contextlib.closing(Database.for_reading(str(directory)))
+
+
 def stored(directory):
-    database = Database.for_reading(str(directory))
-    points = [point for column in database.columns(0, 4e9) for point in column.points]
-    database.close()
-    return points
+    with reading(directory) as database:
+        return [point for column in database.columns(0, 4e9) for point in column.points]
+
+
+def run_sql(directory, script):
+    with contextlib.closing(sqlite3.connect(directory / FILE_NAME)) as connection:
+        connection.executescript(script)
 
 
 @given(
@@ -63,19 +81,14 @@ def test_a_chunk_gives_back_exactly_what_went_in(values):
     assert points == [(START + 2 * n, v) for n, v in enumerate(values) if v is not None]
 
 
-def test_incidents_and_what_was_learned_come_back_after_a_restart(tmp_path):
+def test_incidents_runs_and_what_was_learned_come_back_after_a_restart(tmp_path):
     store, _ = started(tmp_path)
-    write(
-        store,
-        START + 10,
-        ongoing=[FINDING],
-        learned=Learned(throttle_point=ThrottlePoint(onset=71)),
-    )
+    write(store, START + 10, ongoing=[FINDING], learned=b'{"a":1}', runs=[RUN])
     finish(store)
     store, recalled = started(tmp_path)
     store.close()
-    assert recalled.learned == Learned(throttle_point=ThrottlePoint(onset=71))
-    assert recalled.incidents == [FINDING.but(until=START + 10)]
+    assert (recalled.learned, recalled.runs) == (b'{"a":1}', [RUN])
+    assert recalled.incidents == [FINDING.but(until=START + 10, outcome=Outcome.UNSEEN)]
 
 
 def test_a_write_is_due_at_once_then_within_25_seconds_and_sooner_with_news(tmp_path):
@@ -83,30 +96,53 @@ def test_a_write_is_due_at_once_then_within_25_seconds_and_sooner_with_news(tmp_
     assert store.is_due(START, 2)
     write(store, START)
     assert [store.is_due(START + seconds, 2) for seconds in (22, 24, -5)] == [False, True, True]
-    assert store.is_due(START + 4, 2, news=True) and not store.is_due(START + 16, 2)
-    assert store.is_due(START + 15, 15)
+    assert store.is_due(START + 15, 15) and not store.is_due(START + 16, 2)
+    assert not store.is_due(START + 2, 2, news=True) and store.is_due(START + 4, 2)
     store.close()
 
 
-def test_format_1_opens_whole(tmp_path):
-    with sqlite3.connect(tmp_path / FILE_NAME) as connection:
-        connection.executescript((REPOSITORY / "tests/data/history-format-1.sql").read_text())
-    connection.close()
-    store, recalled = started(tmp_path)
+@pytest.fixture
+def format_1(tmp_path):
+    run_sql(tmp_path, (REPOSITORY / "tests/data/history-format-1.sql").read_text())
+    return tmp_path
+
+
+def test_format_1_is_migrated_whole(format_1):
+    before = stored(format_1)
+    store, recalled = started(format_1)
     store.close()
-    assert recalled.learned.throttle_point.onset == 78
+    assert decode_learned(recalled.learned).throttle_point.onset == 78
     assert {finding.id for finding in recalled.incidents} >= {"dimm_heating", "dimm_throttling"}
-    assert recalled.chart and store.health.state == "ok"
-    replayed = hwmon(
-        "replay", "--state-dir", tmp_path, "--since", int(START), "--until", int(START) + 2000
-    )
-    assert (replayed.returncode, replayed.stderr) == (2, "")
+    assert len(list(store.chart(0, 4e9))) == 3 and store.health.state == "ok"
+    with reading(format_1) as database:
+        assert database.version == migrations.FORMAT_VERSION
+    assert stored(format_1) == before
+
+
+@pytest.mark.parametrize(
+    ("command", "status"), [("replay", 2), ("export", 0), ("report", 0), ("runs", 0)]
+)
+def test_a_command_reads_format_1_without_changing_it(format_1, command, status):
+    before = (format_1 / FILE_NAME).read_bytes()
+    period = ("--since", int(START) - DAY, "--until", int(START) + 2000) * (command != "runs")
+    result = hwmon(command, "--state-dir", format_1, *period)
+    assert (result.returncode, result.stderr) == (status, "")
+    assert (format_1 / FILE_NAME).read_bytes() == before
+
+
+def test_a_migration_that_fails_leaves_the_older_format_whole(format_1, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(migrations.STEPS, 2, migrations.STEPS[2] + "SELECT * FROM nothing;")
+        store, recalled = started(format_1)
+        store.close()
+    assert store.health.state == "failed" and recalled.learned
+    store, _ = started(format_1)
+    store.close()
+    assert store.health.state == "ok"
 
 
 def test_a_newer_format_is_refused_and_left_untouched(tmp_path):
-    connection = sqlite3.connect(tmp_path / FILE_NAME)
-    connection.execute("PRAGMA user_version = 2")
-    connection.close()
+    run_sql(tmp_path, f"PRAGMA user_version = {migrations.FORMAT_VERSION + 1}")
     before = (tmp_path / FILE_NAME).read_bytes()
     store, _ = started(tmp_path)
     write(store, START)
@@ -124,16 +160,31 @@ def test_a_damaged_file_is_set_aside_and_history_goes_on(tmp_path):
     assert (stored(tmp_path), store.health.state) == ([(START, 50)], "ok")
 
 
+def test_runs_and_knowledge_are_saved_from_a_file_that_is_damaged_elsewhere(tmp_path):
+    store, _ = started(tmp_path)
+    write(store, START, ongoing=[FINDING], learned=b'{"a":1}', runs=[RUN])
+    finish(store)
+    with contextlib.closing(sqlite3.connect(tmp_path / FILE_NAME)) as connection:
+        query = "SELECT rootpage FROM sqlite_master WHERE name = 'incidents'"
+        (page,) = connection.execute(query).fetchone()
+    with open(tmp_path / FILE_NAME, "r+b") as file:
+        file.seek((page - 1) * 1024)
+        file.write(b"\xff" * 1024)
+    store, recalled = started(tmp_path)
+    write(store, START + 25, learned=recalled.learned)
+    finish(store)
+    with reading(tmp_path) as database:
+        assert (database.learned(), list(database.runs())) == (b'{"a":1}', [RUN])
+    assert list(tmp_path.glob("*.damaged-*"))
+
+
 def test_a_damaged_record_is_skipped(tmp_path):
     store, _ = started(tmp_path)
     for offset in range(3):
         write(store, START + offset)
     finish(store)
-    with sqlite3.connect(tmp_path / FILE_NAME) as connection:
-        connection.execute(
-            "UPDATE chunks SET samples = ? WHERE end_ms = ?", (zlib.compress(b"[1]"), START * 1000)
-        )
-    connection.close()
+    record = zlib.compress(b"[1]").hex()
+    run_sql(tmp_path, f"UPDATE chunks SET samples = x'{record}' WHERE end_ms = {START * 1000}")
     assert stored(tmp_path) == [(START + 1, 50), (START + 2, 50)]
 
 
@@ -144,18 +195,26 @@ def test_a_damaged_record_is_skipped(tmp_path):
         OSError(errno.EROFS, "Read-only file system"),
     ],
 )
-def test_readings_wait_out_a_disk_that_takes_none(tmp_path, monkeypatch, error):
+def test_readings_wait_out_a_disk_that_takes_none_and_incidents_wait_longer(
+    tmp_path, monkeypatch, error
+):
     def refuse(*_):
         raise error
 
     store, _ = started(tmp_path)
+    incident, last = FINDING.but(until=START), 2 * MAX_WAITING
     with monkeypatch.context() as patch:
-        patch.setattr(Database, "write", refuse)
-        write(store, START)
+        patch.setattr(Writer, "write", refuse)
+        for number in range(last):
+            write(store, START + number, ended=[incident] * (number == 0))
         eventually(lambda: store.health.state == "failed")
-    write(store, START + 25)
+    write(store, START + last)
     finish(store)
-    assert (stored(tmp_path), store.health.state) == ([(START, 50), (START + 25, 50)], "ok")
+    assert stored(tmp_path)[-MAX_WAITING:] == [
+        (START + n + 1, 50) for n in range(MAX_WAITING, last)
+    ]
+    with reading(tmp_path) as database:
+        assert (database.incidents(0), store.health.state) == ([incident], "ok")
 
 
 def test_a_second_daemon_keeps_out_of_the_first_ones_file(tmp_path):
@@ -165,39 +224,115 @@ def test_a_second_daemon_keeps_out_of_the_first_ones_file(tmp_path):
     second.close()
 
 
-def test_old_readings_expire_but_not_all_at_once_when_the_clock_jumps(tmp_path):
-    database = Database.for_writing(str(tmp_path / FILE_NAME))
+@pytest.mark.parametrize("pattern", [FILE_NAME, f"{FILE_NAME}*", "the directory"])
+def test_history_goes_on_in_a_new_file_when_it_is_deleted(tmp_path, caplog, pattern):
+    directory = tmp_path / "state"
+    state = {"learned": b'{"a":1}', "ongoing": [FINDING], "runs": [RUN]}
+    store, _ = started(directory)
+    write(store, START, **state)
+    drain(store)
+    for path in directory.glob(pattern):
+        path.unlink()
+    if pattern == "the directory":
+        shutil.rmtree(directory)
+    write(store, START + 25, **state)
+    drain(store)
+    with reading(directory) as database:
+        kept = database.learned(), database.incidents(0), list(database.runs())
+    assert kept == (b'{"a":1}', [FINDING], [RUN]) and stored(directory) == [(START + 25, 50)]
+    assert "deleted or replaced" in caplog.text
+    second, _ = started(directory)
+    assert "another hwmon" in second.health.reason
+    second.close()
+    store.close()
 
+
+def test_nothing_is_lost_when_only_the_journal_is_deleted(tmp_path):
+    store, _ = started(tmp_path)
+    write(store, START)
+    drain(store)
+    (tmp_path / f"{FILE_NAME}-wal").unlink()
+    write(store, START + 25)
+    drain(store)
+    assert stored(tmp_path) == [(START, 50), (START + 25, 50)]
+    store.close()
+
+
+def test_a_backup_that_is_moved_into_place_keeps_its_knowledge(tmp_path):
+    backup, _ = started(tmp_path / "backup")
+    write(backup, START, learned=b'{"from":"backup"}')
+    finish(backup)
+    store, _ = started(tmp_path)
+    write(store, START + 25)
+    drain(store)
+    os.rename(tmp_path / "backup" / FILE_NAME, tmp_path / FILE_NAME)
+    write(store, START + 50)
+    finish(store)
+    assert store.take_recalled().learned == b'{"from":"backup"}'
+    with reading(tmp_path) as database:
+        assert database.learned() == b'{"from":"backup"}'
+    assert stored(tmp_path) == [(START, 50), (START + 50, 50)]
+
+
+@pytest.fixture
+def writer(tmp_path):
+    with contextlib.closing(Writer(str(tmp_path / FILE_NAME))) as opened:
+        yield opened
+
+
+def test_old_readings_expire_but_not_all_at_once_when_the_clock_jumps(tmp_path, writer):
     def add(time):
         record = chunk.encode([("dimm", time, [dimm.TEMPERATURE.sample(50, *LABELS)])])
-        database.write(time, record, None, [], None, Retention(keep=100))
+        writer.write(Change(time, record), Retention(keep=100))
 
     for offset in range(150):
         add(START + offset)
     assert stored(tmp_path)[0][0] == START + 49
     add(START + 1e8)
     assert len(stored(tmp_path)) > 80
-    database.close()
 
 
-def test_the_size_limit_holds(tmp_path):
-    database = Database.for_writing(str(tmp_path / FILE_NAME))
-    for offset in range(150):
-        database.write(
-            START + offset, os.urandom(100_000), None, [], None, Retention(max_size=8 * 10**6)
-        )
+def test_runs_outlast_the_samples_and_are_kept_for_a_year(writer):
+    writer.write(Change(START, b"samples", runs=[RUN]), Retention())
+    writer.write(Change(START + 365 * DAY), Retention())
+    assert list(writer.runs()) == [RUN] and writer.extent(0, 4e9) is None
+    writer.write(Change(START + 367 * DAY), Retention())
+    assert list(writer.runs()) == []
+
+
+def bulk():
+    return os.urandom(50_000).hex()
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda time: {"samples": bulk().encode()},
+        lambda time: {"learned": os.urandom(100_000)},
+        lambda time: {"ended": [FINDING.but(summary=bulk(), since=time, until=time)]},
+        lambda time: {"runs": [Run(id=int(time), key=bulk(), server="", since=time, seen=time)]},
+    ],
+    ids=["samples", "knowledge", "incidents", "runs"],
+)
+def test_the_size_limit_holds_and_the_newest_is_kept(tmp_path, writer, part):
+    writer.write(Change(START, learned=b"{}", ongoing=[FINDING]), Retention())
+    for hour in range(1, 150):
+        time = START + 3600 * hour
+        writer.write(Change(time, **part(time)), Retention(max_size=8 * 10**6))
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 8 * 10**6
-    database.close()
+    assert writer.learned() and FINDING in writer.incidents(0)
+    newest = (writer.extent(time, time), writer.incidents(time)[1:], list(writer.runs(time)))
+    assert any(newest) or writer.learned() != writer.learned(time - 1)
 
 
 WRITER = """
 import sys
 from tests.history.test_store import *
 store, recalled = started(sys.argv[1])
-count = int(recalled.learned.gpu_use.get("count", 0))
+count = int(recalled.learned) if recalled else 0
 while True:
     count += 1
-    write(store, START + count, celsius=count, learned=Learned(gpu_use={"count": count}))
+    write(store, START + count, celsius=count, learned=b"%d" % count)
     eventually(lambda: not store.backlog, pause=0)
     print(count, flush=True)
 """

@@ -25,7 +25,7 @@ from hwmon.config import schema
 from hwmon.config.settings import Settings
 from hwmon.engine.replay import replay
 from hwmon.history import recording
-from hwmon.history.spool import Spool
+from hwmon.history.spool import open_spool
 from hwmon.model.errors import UserError
 from hwmon.outputs.web import page
 from tests.support import firmware
@@ -86,7 +86,7 @@ def _server_reply(data):
 
 
 def _recording(data):
-    with contextlib.closing(Spool()) as spool:
+    with open_spool() as spool:
         recording.read_stream(io.BytesIO(data.removeprefix(b"\x1f")), spool)
         result = replay(spool, Settings())
     assert "rule" not in str(result.whole.blind)

@@ -1,0 +1,64 @@
+"""Moves what a monitor sees and learns into the history store, and back again."""
+
+import logging
+
+from hwmon.collectors.event import Event
+from hwmon.collectors.servers.events import RequestFinished, RunBegan, RunEnded
+from hwmon.engine.monitor import Monitor, Round
+from hwmon.history.directory import take_requests_to_forget
+from hwmon.history.learned import decode_learned, encode_learned
+from hwmon.history.merging import merged
+from hwmon.history.store import State, Store
+from hwmon.model.events import Arrival
+from hwmon.model.findings import Finding
+
+log = logging.getLogger(__name__)
+
+
+class Keeper:
+    def __init__(self, monitor: Monitor, state_dir: str) -> None:
+        self.store = Store(state_dir, monitor.engine.settings.history)
+        self._monitor, self._state_dir = monitor, state_dir
+        self.store.start(monitor.host.clock.wall())
+
+    def take_up(self) -> list[Finding]:
+        """Gives the monitor what the file has turned out to hold, and returns its incidents.
+
+        That is usually at the start, but a file that was out of reach then is read later.
+        """
+        recalled = self.store.take_recalled()
+        if recalled is None:
+            return []
+        engine = self._monitor.engine
+        engine.learned = merged(decode_learned(recalled.learned), engine.learned)
+        self._monitor.runs.resume(recalled.runs, self._monitor.host.clock.now())
+        self._forget()
+        return recalled.incidents
+
+    def add(self, result: Round) -> bool:
+        """Takes in a round, and says whether it is time to save."""
+        samples = [(each.source, each.time, each.samples) for each in result.readings]
+        arrivals = [Arrival(each.time, event) for each in result.readings for event in each.events]
+        self.store.add(samples, arrivals, result.ended)
+        news = bool(result.opened or result.ended) or any(self._is_news(e) for _, e in arrivals)
+        return self.store.is_due(result.snapshot.time, self._monitor.engine.settings.interval, news)
+
+    def _is_news(self, event: Event) -> bool:
+        if isinstance(event, RequestFinished):
+            return self._monitor.runs.is_young(event.run)
+        return isinstance(event, RunBegan | RunEnded)
+
+    def save(self, chart: object) -> None:
+        monitor = self._monitor
+        self._forget()
+        state = State(
+            encode_learned(monitor.engine.learned), monitor.ongoing(), monitor.runs.recent()
+        )
+        self.store.flush(monitor.host.clock.now() + monitor.skew, chart, state)
+
+    def _forget(self) -> None:
+        # Any earlier, the file would bring it back; or the request may be for another daemon.
+        if self.store.is_current:
+            for topic in take_requests_to_forget(self._state_dir):
+                log.info("forgetting what was learned of %s", topic)
+                self._monitor.engine.learned.forget(topic)

@@ -1,0 +1,52 @@
+"""Sums up a long stretch of stored history from its incidents, without replaying every sample."""
+
+from collections.abc import Callable
+
+from hwmon.engine.replay import Replay
+from hwmon.history.database import CHUNK_SECONDS, Database
+from hwmon.history.recent import KEEP_SECONDS
+from hwmon.model.findings import Finding, Outcome, Severity, status_of
+
+LONGEST_REPLAY_SECONDS = 3 * 3600.0  # six times the work of half an hour
+# As much as the rules can look back, so that they come to the incident as they did live.
+LEAD_IN_SECONDS = KEEP_SECONDS
+WORST_SECONDS = 1800.0  # of an incident that is replayed, from its beginning
+
+
+def review(
+    database: Database, start: float, end: float, replay: Callable[[float, float], Replay]
+) -> Replay | None:
+    """The incidents are those raised at the time. Only the worst, and the end, are replayed.
+
+    None if the period holds little enough to be replayed whole.
+    """
+    first, last = database.extent(start, end) or (start, start)
+    if last - first <= LONGEST_REPLAY_SECONDS:
+        return None
+    incidents = [_cut_off(incident, last, end) for incident in database.incidents(start, end)]
+    closing = replay(max(last - LEAD_IN_SECONDS, start), last)
+    focus = closing
+    if worst := _worst([each for each in incidents if (each.until or last) > first]):
+        began = min(max(worst.since, first), last)
+        until = min(worst.until or last, began + WORST_SECONDS, last)
+        focus = replay(max(began - LEAD_IN_SECONDS, start), until)
+    status = status_of(incidents, closing.whole.blind is not None)
+    whole = closing.whole._replace(findings=incidents, status=status)
+    return focus._replace(start=first, whole=whole, runs=list(database.runs(start, end)))
+
+
+def _cut_off(incident: Finding, last_reading: float, end: float) -> Finding:
+    """One that is stored as open, with no reading since, was open when hwmon stopped."""
+    if incident.until is None and end - last_reading > CHUNK_SECONDS:
+        return incident.but(until=max(last_reading, incident.since), outcome=Outcome.UNSEEN)
+    return incident
+
+
+def _worst(incidents: list[Finding]) -> Finding | None:
+    """Weights compare only within a kind: so the latest kind of the top severity, at its worst."""
+    harmful = [each for each in incidents if each.severity is not Severity.INFO]
+    if not harmful:
+        return None
+    kind = max(harmful, key=lambda each: (each.rank, each.since)).id
+    of_kind = (each for each in harmful if each.id == kind)
+    return max(of_kind, key=lambda each: (each.rank, each.weight))

@@ -1,0 +1,47 @@
+"""Incidents as they are stored, and as they are put together again."""
+
+import json
+from collections.abc import Iterable
+
+import msgspec
+
+from hwmon.model.findings import Finding, Outcome
+
+# Long enough for a reboot, and for the rules' few minutes of lead-in after it.
+LONGEST_INTERRUPTION_SECONDS = 600.0
+
+
+def encode(incident: Finding) -> str:
+    return json.dumps(incident.document())
+
+
+def decode(text: bytes, until: float | None) -> Finding:
+    """`until` is the row's. It is set later than the JSON's if hwmon stopped in mid-incident."""
+    incident = msgspec.convert(json.loads(text), Finding)
+    if incident.until is None and until is not None:
+        return incident.but(until=float(until), outcome=Outcome.UNSEEN)
+    return incident
+
+
+def join_interrupted(incidents: Iterable[Finding]) -> list[Finding]:
+    """Oldest first. One that went out of sight, as when hwmon restarts, and is soon found again
+    is a single incident, described by its worst moment."""
+    joined: list[Finding] = []
+    latest: dict[tuple[str, str], int] = {}  # where in `joined`, by id and subject
+    for incident in sorted(incidents, key=lambda each: each.since):
+        index = latest.get(incident.key)
+        if index is not None and _continues(joined[index], incident):
+            worst = max(incident, joined[index], key=lambda each: each.weight)
+            since = joined[index].since
+            joined[index] = worst.but(since=since, until=incident.until, outcome=incident.outcome)
+        else:
+            latest[incident.key] = len(joined)
+            joined.append(incident)
+    return joined
+
+
+def _continues(earlier: Finding, later: Finding) -> bool:
+    if earlier.until is None or earlier.outcome is not Outcome.UNSEEN:
+        return False
+    soon = later.since - earlier.until <= LONGEST_INTERRUPTION_SECONDS
+    return soon and (earlier.severity, earlier.cause) == (later.severity, later.cause)

@@ -1,0 +1,26 @@
+"""A temporary SQLite database, for sorting more than fits in memory."""
+
+import contextlib
+import sqlite3
+from collections.abc import Callable, Iterator
+
+from hwmon.model.errors import UserError
+
+Progress = Callable[[float, str], None]  # the share of a long step that is done, and its name
+
+
+def no_progress(share: float, step: str) -> None:
+    pass
+
+
+@contextlib.contextmanager
+def scratch_database() -> Iterator[sqlite3.Connection]:
+    """SQLite takes space as it goes, so any statement inside may be the one that finds none."""
+    try:
+        with contextlib.closing(sqlite3.connect("")) as connection:
+            yield connection
+    except sqlite3.OperationalError as error:
+        raise UserError(
+            f"cannot sort the samples in the temporary directory ({error}). "
+            "Make room there, set TMPDIR to a larger place, or take a shorter period."
+        ) from None

@@ -1,0 +1,234 @@
+"""`hwmon runs`: the table of runs, and one run against another."""
+
+import signal
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from hwmon.model import units
+from hwmon.model.runs import Run, rounded
+from hwmon.outputs.terminal.blocks import Block, Heading, Line, Span, Table, dim, section
+from hwmon.speed.changes import Change, changes_between, was_tried
+from hwmon.speed.comparison import LEAST_REQUESTS, Comparison, Estimate, Verdict, Zone
+
+NOTHING = "-"
+CHANGES_SHOWN = 3  # in a row of the table
+
+
+def table(runs: Sequence[Run], older: int, now: float) -> list[Block]:
+    """`runs` are oldest first, and `older` is how many more there are."""
+    if not runs:
+        return [
+            "No run has been recorded. hwmon records one for each server while `hwmon run` runs."
+        ]
+    rows: list[list[Line]] = []
+    previous: dict[str, Run] = {}
+    for run in runs:
+        rows.append(
+            [
+                str(run.id),
+                units.local_time(run.since, "%b %d %H:%M"),
+                run.model or run.server,
+                _settings(run, previous.get(run.model)),
+                f"{run.requests:,}",
+                Span(_speed(run.decode_speed), "bold"),
+                _speed(run.prefill_speed),
+                ending(run, now),
+            ]
+        )
+        previous[run.model] = run
+    titles = ("run", "began", "model", "settings", "requests", "decode", "prefill", "end")
+    notes = ["Speeds are tokens a second. Settings are given against the model's run before."]
+    if older:
+        notes.append(f"`hwmon runs --all` adds {units.count_of(older, 'older run')}.")
+    if len(runs) > 1:
+        notes.append(f"To compare two at like depth: hwmon runs {runs[-2].id} {runs[-1].id}")
+    return [Table(rows, titles, right=(0, 4, 5, 6)), "", *map(dim, notes)]
+
+
+def _speed(per_second: float | None) -> str:
+    return NOTHING if per_second is None else units.speed(per_second)
+
+
+def _settings(run: Run, before: Run | None) -> Line:
+    if before is None:
+        return " ".join((*run.variables, *run.arguments)) or dim("defaults")
+    changes = [_briefly(change) for change in changes_between(before, run)]
+    if len(changes) > CHANGES_SHOWN:
+        changes[CHANGES_SHOWN:] = [f"{len(changes) - CHANGES_SHOWN} more"]
+    if changes:
+        return ", ".join(changes)
+    return dim("the same") if run.settings == before.settings else "changed"
+
+
+def _briefly(change: Change) -> str:
+    return f"no {change.name}" if change.after is None else f"{change.name} {change.after}".strip()
+
+
+def ending(run: Run, now: float) -> Line:
+    if run.is_running(now):
+        return Span("running", "green")
+    if run.end is None:
+        return f"last seen {units.local_time(run.seen, '%b %d %H:%M')}"
+    if run.out_of_memory:
+        return Span("out of memory", "red")
+    if run.end.value != "crashed":
+        return str(run.end.value)
+    names = {each.value: each.name for each in signal.Signals}
+    how = names.get(run.signal or 0) or (run.exit_status and f"status {run.exit_status}")
+    return Span(f"crashed ({how})" if how else "crashed", "red")
+
+
+def comparison(a: Run, b: Run, result: Comparison, now: float) -> list[Block]:
+    changes = changes_between(a, b)
+    titles = ("", f"run {a.id}", f"run {b.id}")
+    blocks: list[Block] = [
+        _verdict(a, b, result),
+        *_remarks(a, b, result),
+        Heading("What differed"),
+    ]
+    if changes:
+        rows = [[each.name, _value(each.before), _value(each.after)] for each in changes]
+        blocks.append(Table(rows, titles))
+    elif a.settings == b.settings:
+        blocks.append("  Nothing in the model, build, flags or variables.")
+    else:
+        blocks.append("  A setting whose value is not stored, or the model's file.")
+    if len(result.zones) > 1:
+        zones = [_zone_row(zone) for zone in result.zones]
+        by_depth = Table(zones, ("depth", "at once", *titles[1:], "change"), right=range(4))
+        blocks += [Heading("Decode by depth, in tokens a second"), by_depth]
+    blocks += section(f"Predicted during run {a.id}", list(_predictions(a, b, changes, result)))
+    described = zip(_particulars(a, now).items(), _particulars(b, now).values(), strict=True)
+    both = [[name, x, y] for (name, x), y in described if (x, y) != (NOTHING, NOTHING)]
+    return [*blocks, Heading("Each run as a whole"), Table(both, titles)]
+
+
+def _value(value: str | None) -> Line:
+    return dim("not set") if value is None else value or "set"
+
+
+def _change(ratio: float) -> str:
+    return f"{ratio - 1:+.0%}"
+
+
+def _interval(estimate: Estimate) -> str:
+    return f"{_change(estimate.low)} to {_change(estimate.high)}"
+
+
+def _verdict(a: Run, b: Run, result: Comparison) -> Line:
+    if result.estimate is None or result.speeds is None:
+        return Span(f"Too few requests to compare run {b.id} with run {a.id}.", "bold yellow")
+    size = f"{abs(result.estimate.ratio - 1):.0%}"
+    words, style = {
+        Verdict.FASTER: (f"Run {b.id} is {size} faster than run {a.id}", "bold green"),
+        Verdict.SLOWER: (f"Run {b.id} is {size} slower than run {a.id}", "bold red"),
+    }.get(result.verdict, (f"No clear difference between run {b.id} and run {a.id}", "bold"))
+    speed_a, speed_b = map(units.speed, result.speeds)
+    return Span(words, style), f": {speed_b} tokens/s against {speed_a}."
+
+
+def _remarks(a: Run, b: Run, result: Comparison) -> Iterator[str]:
+    of_a, of_b = result.requests
+    if result.estimate is None:
+        yield (
+            f"Each needs {LEAST_REQUESTS} at a depth and concurrency that the other has too; "
+            f"run {a.id} has {of_a} and run {b.id} has {of_b}. Send both the same prompts."
+        )
+    else:
+        yield (
+            f"The change is {_interval(result.estimate)} (95% interval), "
+            f"from {of_a:,} and {of_b:,} measurements at like depth and concurrency."
+        )
+    if result.verdict is Verdict.NO_CLEAR_DIFFERENCE:
+        yield _why_unclear(result)
+    if result.differs_by_depth:
+        yield "The answer differs by depth: see below."
+    for run in (a, b):
+        if run.set_aside:
+            time, faults = units.duration(run.seconds_set_aside), " and ".join(run.faults)
+            yield f"Set aside: {time} of run {run.id}'s decode, under {faults}."
+    if whole := result.with_faults:
+        yield f"Counting that time too, the change is {_change(whole.ratio)} ({_interval(whole)})."
+
+
+def _why_unclear(result: Comparison) -> str:
+    assert result.estimate is not None
+    ratio = result.estimate.ratio
+    if max(ratio, 1 / ratio) > 1 + result.drift:
+        return "The requests vary too much to be sure. More of them would settle it."
+    basis = f", as {result.repeats} pairs of them did here" if result.repeats else ""
+    return (
+        f"The {_change(ratio)} measured is within the drift: "
+        f"identical launches can differ by {result.drift:.0%}{basis}."
+    )
+
+
+def _zone_row(zone: Zone) -> list[Line]:
+    depth = "unknown" if zone.depth is None else f"{zone.depth:,.0f}"
+    change = f"{_change(zone.estimate.ratio)} ({_interval(zone.estimate)})"
+    return [depth, str(zone.busy), units.speed(zone.speed_a), units.speed(zone.speed_b), change]
+
+
+def _measured(b: Run, result: Comparison) -> float | None:
+    return result.speeds[1] if result.speeds else b.decode_speed
+
+
+def _predictions(a: Run, b: Run, changes: list[Change], result: Comparison) -> Iterator[list[Line]]:
+    for each in sorted(a.predictions, key=lambda each: not was_tried(each, changes)):
+        low, high = units.speed(each.low), units.speed(each.high)
+        expected = f"{units.speed(each.tokens_per_second)} tokens/s ({low} to {high})"
+        measured = f"run {b.id} measured {_speed(_measured(b, result))}"
+        # A change of hardware shows in no flag, so it may have been made.
+        tried = was_tried(each, changes) or not each.flags
+        yield [each.change, expected, measured if tried else dim("not tried")]
+
+
+def _particulars(run: Run, now: float) -> dict[str, Line]:
+    acceptance = run.draft_acceptance
+    return {
+        "server": run.server,
+        "began": units.local_time(run.since, "%Y-%m-%d %H:%M"),
+        "load": units.duration(run.load_seconds) if run.load_seconds else NOTHING,
+        "requests": f"{run.requests:,}",
+        "decode, tokens/s": _speed(run.decode_speed),
+        "prefill, tokens/s": _speed(run.prefill_speed),
+        "drafts accepted": NOTHING if acceptance is None else units.percent(acceptance),
+        "findings": ", ".join(run.findings) or NOTHING,
+        "end": ending(run, now),
+    }
+
+
+def comparison_document(a: Run, b: Run, result: Comparison) -> dict[str, Any]:
+    """The JSON of `hwmon runs A B`."""
+    changes = changes_between(a, b)
+    predictions = [
+        {
+            "id": each.id,
+            "change": each.change,
+            "tokens_per_second": each.tokens_per_second,
+            "low": each.low,
+            "high": each.high,
+            "tried": was_tried(each, changes) if each.flags else None,
+        }
+        for each in a.predictions
+    ]
+    return {
+        "verdict": result.verdict.value,
+        **_estimate_document(result.estimate),
+        "changes": [change._asdict() for change in changes],
+        "tokens_per_second": rounded(_measured(b, result)),
+        "predictions": predictions,
+        "drift": rounded(result.drift),
+        "differs_by_depth": result.differs_by_depth,
+        "by_depth": [
+            {"depth": rounded(zone.depth), "busy": zone.busy, **_estimate_document(zone.estimate)}
+            for zone in result.zones
+        ],
+        "with_faults": result.with_faults and _estimate_document(result.with_faults),
+        "a": a.document(),
+        "b": b.document(),
+    }
+
+
+def _estimate_document(estimate: Estimate | None) -> dict[str, float | None]:
+    return {name: rounded(getattr(estimate, name, None)) for name in Estimate._fields}

@@ -1,0 +1,128 @@
+"""Recording runs and comparing them, on a synthetic server."""
+
+import pytest
+
+from hwmon.collectors.servers.events import End
+from tests.support.bench import START
+from tests.support.chatting import MODEL, Chat
+from tests.support.running import hwmon, hwmon_json
+
+
+def recorded(chat):
+    return chat.pipeline.monitor.runs.recent()
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("tuned")
+    with Chat(directory) as chat:
+        for threads, speed, replies in ((4, 20, 10), (8, 30, 10), (8, 31, 10), (9, 60, 2)):
+            chat.launch(f"--threads {threads}", "--no-mmap")
+            chat.replies(replies, speed)
+            chat.stop(End.CRASHED, signal=11) if threads == 9 else chat.stop()
+    return ("--state-dir", directory)
+
+
+def test_the_table_has_each_run_and_how_it_ended(tuned):
+    status, document = hwmon_json("runs", *tuned)
+    first, *_, last = document["runs"]
+    expected = {
+        "id": 1,
+        "server": "llama",
+        "since": START - 5,
+        "until": START + 62,
+        "model": MODEL,
+        "quant": "Q4_K_M",
+        "build": "b1",
+        "arguments": ["--threads 4", "--no-mmap"],
+        "load_seconds": 5,
+        "requests": 10,
+        "decode_tokens_per_second": pytest.approx(20, rel=0.02),
+        "prefill_tokens_per_second": 400,
+        "end": "stopped",
+    }
+    assert status == 0 and {key: first[key] for key in expected} == expected
+    assert (last["id"], last["end"], last["signal"]) == (4, "crashed", 11)
+    table = hwmon("runs", *tuned).stdout
+    assert "the same" in table and "crashed (SIGSEGV)" in table and "hwmon runs 3 4" in table
+
+
+@pytest.mark.parametrize(
+    ("pair", "verdict", "words"),
+    [
+        ((1, 2), "faster", "faster than run 1"),
+        ((2, 1), "slower", "slower than run 2"),
+        ((2, 3), "no_clear_difference", "within the drift"),
+        ((3, 4), "too_few_requests", "run 4 has 2"),
+    ],
+)
+def test_two_runs_are_compared(tuned, pair, verdict, words):
+    assert hwmon_json("runs", *pair, *tuned)[1]["verdict"] == verdict
+    assert words in hwmon("runs", *pair, *tuned).stdout
+
+
+def test_a_comparison_gives_the_ratio_and_what_differed(tuned):
+    document = hwmon_json("runs", 1, 2, *tuned)[1]
+    assert document["low"] < document["ratio"] == pytest.approx(1.5, rel=0.03)
+    assert document["ratio"] < document["high"]
+    assert document["changes"] == [{"name": "--threads", "before": "4", "after": "8"}]
+
+
+@pytest.mark.parametrize(("pair", "words"), [((1,), "Give two runs"), ((1, 9), "no run 9")])
+def test_a_wrong_pair_is_explained(tuned, pair, words):
+    result = hwmon("runs", *pair, *tuned)
+    assert result.returncode == 3 and words in result.stderr
+
+
+def test_a_run_survives_a_restart_of_hwmon_as_one(tmp_path):
+    with Chat(tmp_path) as chat:
+        chat.launch()
+        chat.replies(4, speed=20)
+        chat.stop_hwmon()
+        chat.start_hwmon()
+        chat.replies(20, speed=20)
+    (run,) = hwmon_json("runs", "--state-dir", tmp_path)[1]["runs"]
+    assert (run["requests"], run["since"], run["until"], run["end"]) == (24, START - 5, None, None)
+    assert run["decode_by_depth"][0]["tokens"] == 24 * 30
+
+
+def test_a_run_that_ended_while_hwmon_was_away_ends_when_it_was_last_seen(tmp_path):
+    with Chat(tmp_path) as chat:
+        chat.launch()
+        chat.replies(10, speed=20)
+    with Chat(tmp_path, START + 9000) as chat:
+        chat.launch()
+        chat.wait(80)
+        old, new = recorded(chat)
+    assert (old.end, new.id, new.end) == (End.UNKNOWN, 2, None) and START < old.until <= START + 62
+
+
+def test_time_under_throttling_is_set_aside(tmp_path):
+    with Chat(tmp_path) as chat:
+        chat.launch()
+        chat.replies(15, speed=20)
+        chat.throttled = 0.5
+        chat.replies(15, speed=20)
+        (run,) = recorded(chat)
+    assert run.decode_speed == pytest.approx(20, rel=0.02) and run.requests == 30
+    assert run.faults == ("dimm_throttling",) and "decode_slow" in run.findings
+
+
+def test_a_long_reply_is_measured_by_depth_and_counted_once(tmp_path):
+    with Chat(tmp_path) as chat:
+        chat.launch()
+        chat.long_reply(300, speed=20)
+        chat.long_reply(20, speed=20)
+        (run,) = recorded(chat)
+    assert run.requests == 2 and len(run.decode) >= 10
+    assert run.decode_speed == pytest.approx(20)
+    assert 0.95 * 6400 <= sum(band.tokens for band in run.decode) <= 6400
+
+
+def test_a_clock_step_leaves_a_run_on_the_wall_clock(tmp_path):
+    with Chat(tmp_path) as chat:
+        chat.step = 3600
+        chat.launch()
+        chat.stop()
+        (run,) = recorded(chat)
+    assert (run.since, run.until) == (START + 3595, START + 3602)

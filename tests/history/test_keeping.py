@@ -1,0 +1,221 @@
+"""The daemon's pipeline with a history file, on a synthetic server."""
+
+import os
+import subprocess
+
+import pytest
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+
+from hwmon.collectors.servers.events import RequestFinished, RunBegan
+from hwmon.history.database import Database
+from hwmon.history.learned import decode_learned, encode_learned
+from hwmon.history.merging import merged
+from hwmon.history.store import Store
+from hwmon.model.errors import UserError
+from hwmon.model.learned import Cell, Learned, Mean, Speeds, ThrottlePoint
+from tests.history.test_store import drain, finish, reading, run_sql, started, write
+from tests.support.bench import START
+from tests.support.chatting import MODEL, Chat
+from tests.support.running import hwmon, hwmon_json
+from tests.support.tools import require_tool
+
+OTHER_MODEL = Speeds("llama", "other.gguf", cells={"1/24": Cell(1, 256, 30, 600)})
+KNOWN = Learned(baselines=[OTHER_MODEL], throttle_point=ThrottlePoint(onset=71))
+
+
+@pytest.fixture
+def knowing(tmp_path):
+    store, _ = started(tmp_path)
+    write(store, START - 100, learned=encode_learned(KNOWN))
+    finish(store)
+    return tmp_path
+
+
+def learned_in(directory):
+    with reading(directory) as database:
+        return decode_learned(database.learned())
+
+
+def assert_knows_old_and_new(learned):
+    assert learned.throttle_point.onset == 71
+    assert {speeds.model for speeds in learned.baselines} == {"other.gguf", MODEL}
+
+
+def test_knowledge_survives_a_file_that_can_only_be_opened_later(knowing, monkeypatch):
+    def refuse(*_):
+        raise UserError("out of reach")
+
+    monkeypatch.setattr(Store, "_take_lock", refuse)
+    monkeypatch.setattr(Database, "for_reading", refuse)
+    with Chat(knowing) as chat:
+        chat.launch()
+        chat.replies(20, speed=20)
+        monkeypatch.undo()
+        chat.wait(26)
+        drain(chat.pipeline.store)
+        assert learned_in(knowing).throttle_point.onset == 71  # not even for one write
+        chat.wait(26)
+        assert_knows_old_and_new(chat.pipeline.monitor.engine.learned)
+    assert_knows_old_and_new(learned_in(knowing))
+    assert hwmon_json("runs", "--state-dir", knowing)[1]["runs"][0]["requests"] == 20
+
+
+def test_a_second_daemon_takes_over_with_all_that_the_first_had_stored(knowing):
+    first = Chat(knowing)
+    with Chat(knowing) as second:
+        assert second.pipeline.monitor.engine.learned.throttle_point.onset == 71
+        first.launch("--first")
+        first.replies(20, speed=20)
+        first.stop_hwmon()
+        second.wait(10)
+        second.launch("--second")
+        second.wait(200)
+    assert_knows_old_and_new(learned_in(knowing))
+    runs = hwmon_json("runs", "--state-dir", knowing)[1]["runs"]
+    assert [run["arguments"] for run in runs] == [["--first"], ["--second"]]
+
+
+def test_one_flipped_bit_in_a_chart_record_costs_nothing_else(knowing):
+    run_sql(knowing, "UPDATE chunks SET chart = CAST(x'5bb15d' AS TEXT)")
+    with Chat(knowing) as chat:
+        assert chat.pipeline.store.health.state == "ok"
+        chat.launch()
+        chat.replies(20, speed=20)
+    assert_knows_old_and_new(learned_in(knowing))
+
+
+def test_a_request_to_forget_waits_for_the_daemon_that_has_the_file(knowing):
+    with Chat(knowing) as first, Chat(knowing) as second:
+        assert hwmon("forget", "throttle_point", "--state-dir", knowing).returncode == 0
+        second.wait(30)
+        first.wait(30)
+        assert learned_in(knowing) == Learned(baselines=[OTHER_MODEL])
+
+
+@pytest.mark.parametrize(
+    ("stored", "fresh", "expected"),
+    [
+        ({"onset": 71}, {"onset": 75}, {"onset": 71}),
+        ({"onset": 85}, {"clean": 79}, {"onset": 85}),
+        ({"onset": 66}, {"clean": 79}, {"clean": 79}),
+        ({"clean": 82}, {"onset": 75}, {"onset": 75}),
+        ({"clean": 82}, {"clean": 79}, {"clean": 82}),
+    ],
+)
+def test_merging_keeps_the_better_evidence(stored, fresh, expected):
+    brief = Speeds("llama", "other.gguf", cells={"1/24": Cell(1, 256, 9, 12)})
+    result = merged(
+        Learned(
+            baselines=[OTHER_MODEL],
+            throttle_point=ThrottlePoint(**stored),
+            latency={"0": Mean(1e-7, 900)},
+            restarts={"llama": [1.0]},
+        ),
+        Learned(
+            baselines=[brief],
+            throttle_point=ThrottlePoint(**fresh),
+            latency={"0": Mean(3e-7, 2)},
+            restarts={"llama": [2.0]},
+        ),
+    )
+    assert result.throttle_point == ThrottlePoint(**expected)
+    assert (result.baselines, result.latency) == ([OTHER_MODEL], {"0": Mean(1e-7, 900)})
+    assert result.restarts == {"llama": [1.0, 2.0]}
+
+
+def throttling(directory):
+    with reading(directory) as database:
+        return [each for each in database.incidents(0) if each.id == "dimm_throttling"]
+
+
+@pytest.mark.parametrize("step", [3600, -3600])
+def test_a_step_of_the_clock_stores_an_open_incident_once(tmp_path, step):
+    with Chat(tmp_path) as chat:
+        chat.throttled = 0.4
+        chat.wait(60)
+        (before,) = throttling(tmp_path)
+        chat.step = step
+        chat.wait(60)
+        assert [each.since for each in throttling(tmp_path)] == [before.since + step]
+        chat.throttled = 0
+        chat.wait(200)
+    assert [each.outcome for each in throttling(tmp_path)] == ["recovered"]
+
+
+@pytest.mark.parametrize(("away", "count"), [(20, 1), (3600, 2)])
+def test_an_incident_that_spans_a_restart_is_one_at_its_worst(tmp_path, away, count):
+    with Chat(tmp_path) as chat:
+        chat.throttled = 0.6
+        chat.wait(60)
+        chat.stop_hwmon()
+        chat.time += away
+        chat.start_hwmon()
+        chat.throttled = 0.3
+        chat.wait(60)
+    incidents = throttling(tmp_path)
+    assert len(incidents) == count and incidents[-1].until is None
+    assert incidents[0].since == chat.raised[0].since and "60%" in incidents[0].summary
+
+
+def export(directory, since, until):
+    result = hwmon("export", "--state-dir", directory, "--since", since, "--until", until)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def slower_relaunch(tmp_path_factory):
+    """Only events show its speed, and only a fact from before the period shows its flags."""
+    directory = tmp_path_factory.mktemp("chat")
+    with Chat(directory) as chat:
+        chat.step = 7200
+        chat.launch("--threads 8")
+        chat.replies(25, speed=40)
+        chat.stop()
+        chat.launch("--threads 2")
+        chat.wait(3700)
+        since = chat.wall() - 30
+        chat.replies(25, speed=18)
+    return chat, directory, export(directory, since, chat.wall())
+
+
+def slowdowns(findings):
+    return [(f["since"], f["cause"], f["summary"]) for f in findings if f["id"] == "decode_slow"]
+
+
+def test_a_replay_reaches_the_live_verdict_from_events(slower_relaunch):
+    chat, _, recording = slower_relaunch
+    (live,) = slowdowns(finding.document() for finding in chat.raised)
+    (replayed,) = slowdowns(hwmon_json("replay", "-", input=recording)[1]["findings"])
+    assert replayed[:2] == live[:2] and live[1] == "settings_changed"
+    assert "--threads 2" in replayed[2]
+
+
+def test_events_are_stored_by_the_wall_clock_and_ended_facts_are_not_in_force(slower_relaunch):
+    chat, directory, _ = slower_relaunch
+    with reading(directory) as database:
+        (run,) = database.facts(chat.wall())
+        requests = [e for _, e in database.events(0, 4e9) if isinstance(e, RequestFinished)]
+        (earlier,) = database.facts(requests[-26].time)
+    assert isinstance(run, RunBegan) and run.arguments == ("--threads 2",)
+    assert (earlier.time, earlier.since) == (START + 7200, START + 7195)
+    assert len(requests) == 50 and requests[-1].time == chat.wall() - 6
+
+
+def test_a_fact_does_not_outlive_a_restart_of_hwmon_unless_it_is_stated_again(tmp_path):
+    with Chat(tmp_path) as chat:
+        chat.launch()
+        chat.stop_hwmon()
+    with Chat(tmp_path, START + 100) as chat:
+        chat.wait(30)
+    with reading(tmp_path) as database:
+        assert database.facts(START + 50) and not database.facts(START + 103)
+
+
+def test_an_export_with_events_is_openmetrics_that_promtool_loads(slower_relaunch, tmp_path):
+    recording = slower_relaunch[2]
+    assert "hwmon_events_info" in {f.name for f in text_string_to_metric_families(recording)}
+    (tmp_path / "r.om").write_text(recording)
+    load = ("tsdb", "create-blocks-from", "openmetrics", tmp_path / "r.om", tmp_path / "blocks")
+    subprocess.run([require_tool("promtool"), *load], check=True, capture_output=True)
+    assert os.listdir(tmp_path / "blocks")
