@@ -1,5 +1,6 @@
 """What a server's command line and environment say about it."""
 
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 
@@ -15,6 +16,7 @@ _ADDRESS_VARIABLES = {
     "lemonade": ("LEMONADE_HOST", "LEMONADE_PORT"),
 }
 _PORTS = range(1, 65536)
+_PLAIN_OPTION = re.compile(r"^[\w-]+ *:[^\[{\r\n\x85\u2028\u2029]*\r?$", re.MULTILINE)
 
 
 def option(arguments: Sequence[str], *names: str) -> str | None:
@@ -31,9 +33,13 @@ def parse_config(content: bytes) -> dict[str, str]:
     """The plain values in a YAML file of options, by flag. Any other file has none."""
     import yaml
 
+    # Nested values are of no use here, and a few thousand brackets would take PyYAML seconds.
+    lines = _PLAIN_OPTION.findall(content.decode("utf-8-sig", errors="replace"))
     try:
-        document = yaml.load(content, yaml.BaseLoader)  # makes nothing but text, lists and dicts
-    except (yaml.YAMLError, RecursionError, ValueError):
+        document = yaml.load(
+            "\n".join(lines), yaml.BaseLoader
+        )  # makes nothing but text, lists and dicts
+    except (yaml.YAMLError, ValueError):
         return {}
     options = document.items() if isinstance(document, dict) else ()
     return {

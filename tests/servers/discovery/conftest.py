@@ -1,4 +1,4 @@
-"""A place where a test's own processes are the only ones, and its own network the only one."""
+"""Stand-in servers under any name and user, in a network of the test's own."""
 
 import contextlib
 import os
@@ -8,7 +8,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import psutil
 import pytest
 
 from hwmon.collectors.host.syscalls import call_libc
@@ -19,20 +18,6 @@ NOBODY = 65534
 CLONE_NEWNET = 0x40000000
 # Another user may not be able to reach the one that runs the tests.
 PYTHON = shutil.which("python3", path="/usr/bin") or sys.executable
-
-
-@pytest.fixture(autouse=True)
-def _only_our_processes(monkeypatch):
-    own = psutil.Process()
-    parents = psutil._pslinux.ppid_map
-
-    def pids():
-        parent_of, found = parents(), [own.pid]
-        for pid in found:
-            found += [child for child, parent in parent_of.items() if parent == pid]
-        return found
-
-    monkeypatch.setattr(psutil, "pids", pids)
 
 
 def ip(*commands, inside=None):
@@ -66,7 +51,11 @@ class Stage:
     def start(self, *command, user=None, **options):
         if user is not None:
             require_root("to run as another user")
-            options |= {"user": user, "group": user, "extra_groups": options.get("extra_groups", [])}
+            options |= {
+                "user": user,
+                "group": user,
+                "extra_groups": options.get("extra_groups", []),
+            }
         options = {"stdin": subprocess.PIPE, "cwd": self.folder} | options
         process = self._stack.enter_context(subprocess.Popen([*map(str, command)], **options))
         self._stack.callback(process.kill)

@@ -31,7 +31,12 @@ def plug_in(container, address):
     """Joins it to the bridge, as Docker does, and returns the process in it."""
     process = inside(container)
     ip(f"link add name v{process.pid} up master br0 type veth peer name eth0 netns {process.pid}")
-    ip("link set lo up", "link set eth0 up", f"address add {address}/24 dev eth0", inside=process.pid)
+    ip(
+        "link set lo up",
+        "link set eth0 up",
+        f"address add {address}/24 dev eth0",
+        inside=process.pid,
+    )
     return process
 
 
@@ -92,17 +97,22 @@ def test_a_published_port_counts_only_if_whoever_started_the_container_published
 def test_docker_s_proxy_says_which_port_it_publishes(stage):
     server = stand_in(stage, "10.88.0.2")
     for outer, inner in ((9090, 8080), (8080, 22)):
-        flags = f"-host-ip 0.0.0.0 -host-port {outer} -container-ip 10.88.0.2 -container-port {inner}"
-        stage.server("docker-proxy", prefix=("bash", "-c", f'exec -a docker-proxy "$@" {flags}', ""))
+        flags = (
+            f"-host-ip 0.0.0.0 -host-port {outer} -container-ip 10.88.0.2 -container-port {inner}"
+        )
+        stage.server(
+            "docker-proxy", prefix=("bash", "-c", f'exec -a docker-proxy "$@" {flags}', "")
+        )
     assert addresses(server) == ["10.88.0.2:8080", "127.0.0.1:9090"]
 
 
 def test_a_rootless_container_is_reached_at_the_port_that_pasta_publishes(stage):
-    server = inside(stage.server("llama-server", listen="0.0.0.0:8080", prefix=CONTAINER))
+    rootless = (*CONTAINER, "--map-root-user")
+    server = inside(stage.server("llama-server", listen="0.0.0.0:8080", prefix=rootless))
     ip("link add name uplink up type veth peer name far", "link set far up")
     ip("address add 10.77.0.2/24 dev uplink", "route add default via 10.77.0.1")
     options = ("-f", "-q", "-4", "--runas", 0, "--config-net", "-t", "9090:8080", "-T", "none")
-    pasta = stage.start(require_tool("pasta"), *options, "--netns", f"/proc/{server.pid}/ns/net")
+    pasta = stage.start(require_tool("pasta"), *options, server.pid)
     eventually(lambda: pasta.poll() is not None or addresses(server))
     if pasta.poll() is not None:
         pytest.skip("pasta cannot run here")
