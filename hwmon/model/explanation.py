@@ -3,14 +3,7 @@
 from msgspec import Struct
 
 from hwmon.model.findings import Finding, Word
-
-
-class Verdict(Word):
-    DOWN = "down"
-    SLOW = "slow"
-    COULD_BE_FASTER = "could_be_faster"
-    AS_EXPECTED = "as_expected"
-    CANNOT_JUDGE = "cannot_judge"
+from hwmon.model.outlook import Ceiling, Gain, Verdict
 
 
 class NoSpeed(Word):
@@ -40,6 +33,10 @@ class Explanation(Struct, frozen=True, kw_only=True):
 
     server: str | None = None
     verdict: Verdict = Verdict.CANNOT_JUDGE
+    verdict_reason: str = ""  # a sentence; empty when down or slow, as the findings then say why
+    ceiling: Ceiling | None = None
+    gains: tuple[Gain, ...] = ()  # best first
+    hint: str = ""  # how to get a better answer
     tokens_per_second: float | None = None  # now, or within the last few seconds
     why_no_speed: NoSpeed | None = None
     last_tokens_per_second: float | None = None  # stays between requests

@@ -3,12 +3,12 @@
 The names of these fields and values are public, in `explain --json`.
 """
 
-from enum import Enum
-
 from msgspec import Struct
 
+from hwmon.model.findings import Word
 
-class Verdict(str, Enum):
+
+class Verdict(Word):
     DOWN = "down"
     SLOW = "slow"
     COULD_BE_FASTER = "could_be_faster"
@@ -16,12 +16,12 @@ class Verdict(str, Enum):
     CANNOT_JUDGE = "cannot_judge"
 
 
-class Basis(str, Enum):
+class Basis(Word):
     MEASURED = "measured"
     THEORETICAL = "theoretical"
 
 
-class Evidence(str, Enum):
+class Evidence(Word):
     """What shows where the weights lie."""
 
     LOG = "log"

@@ -61,6 +61,22 @@ DECODE_BASELINE = Metric(
     "This machine's speed for the model at like depth and concurrency.",
     "server",
 )
+TOKEN_BYTES = Metric(
+    "hwmon_server_token_bytes",
+    "Weights and context that one token reads from a device: ram, or a GPU.",
+    "server",
+    "device",
+)
+CEILING = Metric(
+    "hwmon_server_ceiling_tokens_per_second",
+    "The decode speed that the devices' bandwidth allows, at the latest depth.",
+    "server",
+)
+CEILING_SHARE = Metric(
+    "hwmon_server_ceiling_share_ratio",
+    "The latest speed over the ceiling. Only for one shallow request without drafts.",
+    "server",
+)
 RESTARTS = Metric("hwmon_server_restarts_total", "Restarts made by hwmon.", "server", "reason")
 SUPERVISOR = Metric(
     "hwmon_supervisor_state", "1 for the phase that a supervised server is in.", "server", "phase"
@@ -81,5 +97,6 @@ OWN = (
     *(COLLECTOR_SUCCESS, THROTTLE_POINT, THROTTLE_POINT_BASIS, THROTTLE_ETA, SLOT_NAME),
     *(THROTTLED, DECODE_SPEED, DECODE_BASELINE, RESTARTS, SUPERVISOR, KNOWLEDGE),
     *(LAST_SPEED, SPEED_AGE, EVENTS),
+    *(TOKEN_BYTES, CEILING, CEILING_SHARE),
 )
 CATALOG = {m.name: m for group in (*(c.metrics for c in COLLECTORS), OWN) for m in group}

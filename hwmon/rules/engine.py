@@ -14,6 +14,7 @@ from hwmon.model.findings import Finding, Outcome
 from hwmon.model.learned import Learned
 from hwmon.rules import registry
 from hwmon.rules.context import Context, Rule
+from hwmon.rules.diagnosis.outlook import CeilingSeries
 from hwmon.rules.incidents import Incident
 from hwmon.rules.kinds import EVERY_SUBJECT, Answer, CannotTell, Clear, Effect, Found, Kind, Scope
 from hwmon.rules.servers import is_down, server_names
@@ -43,6 +44,7 @@ class Engine:
         self.ended: deque[Finding] = deque(maxlen=MAX_ENDED)
         self.context = Context(0, self.history, learned, settings)
         self._one_shot = one_shot
+        self._ceilings = CeilingSeries()
         self._reported: set[str] = set()
 
     @property
@@ -72,28 +74,30 @@ class Engine:
             answers = self._ask(rule, judgement)
             context.answers.append((rule.kind, answers))
             self._track(rule.kind, answers, judgement)
+        with self._containing_bugs("ceiling", judgement):
+            judgement.derived += self._ceilings.samples(context)
         test = self.history.get(TEST_RUNNING)  # hwmon's own load says nothing of what is usual
         if not (test and any(test.recent(AFTER_TEST_SECONDS))):
             for rule in registry.RULES:
                 if rule.learn:
-                    with self._containing_bugs(rule, judgement):
+                    with self._containing_bugs(rule.kind.id, judgement):
                         rule.learn(context)
         return judgement
 
     @contextlib.contextmanager
-    def _containing_bugs(self, rule: Rule, judgement: Judgement) -> Iterator[None]:
+    def _containing_bugs(self, name: str, judgement: Judgement) -> Iterator[None]:
         """One rule's bug must not silence the others."""
         try:
             yield
         except Exception:
-            judgement.broken = name = rule.kind.id
+            judgement.broken = name
             if name not in self._reported:
                 self._reported.add(name)
                 log.exception("the rule %s failed", name)
 
     def _ask(self, rule: Rule, judgement: Judgement) -> list[Answer]:
         answers: list[Answer] = []
-        with self._containing_bugs(rule, judgement):
+        with self._containing_bugs(rule.kind.id, judgement):
             for result in rule.judge(self.context):
                 if isinstance(result, Sample):
                     judgement.derived.append(result)

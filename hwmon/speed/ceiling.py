@@ -135,7 +135,7 @@ def unlike_others(setup: Setup, decode: Decode) -> str:
 def judge(setup: Setup, decode: Decode | None, gains: Sequence[Gain]) -> Outlook:
     ceiling = ceiling_of(setup, decode)
     verdict, reason = _verdict(setup, decode, ceiling, gains)
-    return Outlook(verdict, reason, ceiling, tuple(gains), _hint(setup, ceiling))
+    return Outlook(verdict, reason, ceiling, tuple(gains), _hint(setup, decode, ceiling))
 
 
 def _verdict(
@@ -186,7 +186,9 @@ def _ram_basis(ceiling: Ceiling) -> Basis | None:
     return next((device.basis for device in ceiling.devices if device.device == RAM), None)
 
 
-def _hint(setup: Setup, ceiling: Ceiling) -> str:
+def _hint(setup: Setup, decode: Decode | None, ceiling: Ceiling) -> str:
+    if decode is None or decode.busy > 1 or decode.depth > DEEP:
+        return "Ask again during one request with a short prompt, or run `hwmon bench --decode`."
     if all(device.device != RAM for device in ceiling.devices) or setup.memory.measured:
         return ""
     if _ram_basis(ceiling) is Basis.THEORETICAL:

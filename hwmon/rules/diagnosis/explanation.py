@@ -3,16 +3,20 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+import msgspec
+
 from hwmon.collectors.health import Health
 from hwmon.collectors.process import ipc
 from hwmon.collectors.servers import metrics
 from hwmon.model import units
-from hwmon.model.explanation import Explanation, NoSpeed, RuledOut, Unchecked, Verdict
+from hwmon.model.explanation import Explanation, NoSpeed, RuledOut, Unchecked
 from hwmon.model.findings import Finding, Severity
+from hwmon.model.outlook import Outlook, Verdict
 from hwmon.rules.context import Context
 from hwmon.rules.decoding import decoding
 from hwmon.rules.diagnosis import account
 from hwmon.rules.diagnosis.decode_slow import has_present_speed
+from hwmon.rules.diagnosis.outlook import outlook
 from hwmon.rules.diagnosis.suspects import Suspect, findings_about, possible_causes, survey
 from hwmon.rules.diagnosis.wording import DECODE_SLOW
 from hwmon.rules.kinds import Effect
@@ -32,9 +36,14 @@ def explain(
     speed = round(now.last.latest_speed, 2) if now.last else None
     is_decoding = has_present_speed(context, server)
     suspects = [*survey(context, server), *_work_suspects(context, server, slow)]
+    judged = _judged(context, server, slow, stoppers)
     return Explanation(
         server=server or None,
-        verdict=_verdict(context, server, slow, stoppers),
+        verdict=judged.verdict,
+        verdict_reason=judged.reason,
+        ceiling=judged.ceiling,
+        gains=judged.gains,
+        hint=judged.hint,
         tokens_per_second=speed if is_decoding else None,
         why_no_speed=None if is_decoding or not server else _why_no_speed(context, server, health),
         last_tokens_per_second=speed,
@@ -70,13 +79,18 @@ def _stoppers(context: Context, server: str) -> list[Finding]:
     return [incident.finding for incident in incidents if incident.kind.effect is Effect.STOPS]
 
 
-def _verdict(
+def _judged(
     context: Context, server: str, slow: Finding | None, stoppers: list[Finding]
-) -> Verdict:
+) -> Outlook:
+    if not server:
+        return Outlook(Verdict.CANNOT_JUDGE, "No inference server was seen.")
     has_stopped = any(finding.severity is Severity.CRITICAL for finding in stoppers)
-    if server and (has_stopped or is_down(context, server)):
-        return Verdict.DOWN
-    return Verdict.SLOW if slow else Verdict.CANNOT_JUDGE
+    if has_stopped or is_down(context, server):
+        return Outlook(Verdict.DOWN, "")
+    against_ceiling = outlook(context, server)
+    if slow:
+        return msgspec.structs.replace(against_ceiling, verdict=Verdict.SLOW, reason="")
+    return against_ceiling
 
 
 def _ranked(
