@@ -21,6 +21,7 @@ lint: $(VENV)/.installed-dev
 # The generated files, which the tests hold to be current.
 docs: $(VENV)/.installed-dev
 	$(BIN)/python docs/generate_metrics.py
+	$(BIN)/python docs/generate_findings.py
 	$(BIN)/python dashboards/generate.py
 
 $(BIN)/pip:

@@ -2,18 +2,20 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from hwmon.model.series import CATALOG
 from tests.support.tools import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
 
 
-def test_the_reference_is_current(tmp_path):
-    subprocess.run(
-        [sys.executable, DOCS / "generate_metrics.py", tmp_path], check=True, timeout=180
-    )
-    current = (tmp_path / "metrics.md").read_bytes() == (DOCS / "metrics.md").read_bytes()
-    assert current, "docs/metrics.md is out of date: run python docs/generate_metrics.py"
+@pytest.mark.parametrize("page", ["metrics", "findings"])
+def test_a_generated_page_is_current(tmp_path, page):
+    generator = DOCS / f"generate_{page}.py"
+    subprocess.run([sys.executable, generator, tmp_path], check=True, timeout=180)
+    current = (tmp_path / f"{page}.md").read_bytes() == (DOCS / f"{page}.md").read_bytes()
+    assert current, f"docs/{page}.md is out of date: run make docs"
 
 
 def test_it_lists_the_whole_catalog():

@@ -6,7 +6,7 @@ from hwmon.rules.context import Rule
 
 # A rule sees this round's findings of the rules above it. Among causes of a slowdown that are
 # otherwise as good as each other, the first is named.
-_MODULES = (
+MODULES = (
     "memory.dimm_heating",
     "memory.dimm_throttling",
     "gpu.lost",
@@ -33,6 +33,6 @@ _MODULES = (
     "diagnosis.decode_slow",  # last: its cause is one of the findings above
 )
 
-RULES: tuple[Rule, ...] = tuple(import_module(f"hwmon.rules.{name}").RULE for name in _MODULES)
+RULES: tuple[Rule, ...] = tuple(import_module(f"hwmon.rules.{name}").RULE for name in MODULES)
 KINDS = {rule.kind.id: rule.kind for rule in RULES}
 ADVICE = tuple(kind.id for kind in KINDS.values() if kind.is_advice)

@@ -1,0 +1,114 @@
+"""Only a measurement rules a suspect out, or ends a finding as recovered. Synthetic series."""
+
+import pytest
+
+from hwmon.collectors.cpu import clocks
+from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.memory import dimm, edac, uncore
+from hwmon.collectors.process import numa, tree
+from hwmon.collectors.servers import metrics as server
+from hwmon.model.findings import worst_first
+from hwmon.rules.diagnosis.explanation import explain
+from tests.support.bench import Scene
+
+GIB = 1 << 30
+SLOT = ("socket0/channel1/slot0", 0, 1, 0)
+
+
+def outcomes(scene, id):
+    return [finding.outcome for finding in scene.engine.ended if finding.id == id]
+
+
+def ruled_out(scene):
+    return {each.suspect for each in explain(scene.engine.context, {}).ruled_out}
+
+
+def throttling():
+    return Scene().set(uncore.CRITICAL_THROTTLE, 4e8, 0, 0).set(uncore.CRITICAL_THROTTLE, 0, 1, 0)
+
+
+def test_a_still_counter_is_a_recovery():
+    scene = throttling().run(20).set(uncore.CRITICAL_THROTTLE, 0, 0, 0).run(140)
+    assert outcomes(scene, "dimm_throttling") == ["recovered"]
+
+
+def test_a_counter_that_vanishes_is_no_recovery_though_its_neighbour_is_still():
+    scene = throttling().run(20).set(uncore.CRITICAL_THROTTLE, None, 0, 0).run(140)
+    assert "Last seen 2 minutes ago" in scene.open["dimm_throttling"].evidence[-1]
+    assert outcomes(scene.run(100), "dimm_throttling") == ["unseen"]
+
+
+def test_a_worse_severity_supersedes_the_lesser():
+    scene = Scene().set(edac.CORRECTED, 1, *SLOT).set(edac.UNCORRECTED, 0, *SLOT).run(10)
+    scene.set(edac.UNCORRECTED, 1, *SLOT).run(10)
+    assert [finding.severity for finding in scene.raised] == ["warning", "critical"]
+    assert outcomes(scene, "ecc_errors") == ["superseded"]
+
+
+def waiting():
+    return Scene().decoding(30).set(tree.CPU, 4, "llama").set(tree.WAIT, 4, "llama").run(30)
+
+
+def test_a_pause_neither_ends_a_finding_nor_begins_another():
+    scene = waiting().decoding(0, busy=0).set(tree.WAIT, 0, "llama").run(120)
+    scene.decoding(30).set(tree.WAIT, 4, "llama").run(30)
+    assert [finding.id for finding in scene.raised] == ["cpu_contention"]
+
+
+def test_a_dead_server_takes_its_findings_with_it_and_never_recovers():
+    scene = waiting()
+    scene._levels = {(server.UP, ("llama",)): 0}
+    assert outcomes(scene.run(30), "cpu_contention") == ["gone"]
+    scene._levels = {}
+    assert outcomes(scene.run(60), "server_down") == ["gone"]
+
+
+def test_a_dead_server_is_down_and_not_slow():
+    scene = Scene().decoding(30).run(120).decoding(10).run(60)
+    scene._levels = {(server.UP, ("llama",)): 0}
+    answer = explain(scene.run(8).engine.context, {})
+    assert (answer.verdict, answer.cause, answer.slowdown) == ("down", "server_down", None)
+    assert answer.tokens_per_second is None
+
+
+def test_with_no_sensor_read_only_the_work_is_ruled_out():
+    work = {"context depth", "draft acceptance", "concurrency"}
+    assert ruled_out(Scene().decoding(30).run(60)) == work
+    assert ruled_out(Scene().decoding(30).run(6)) == set()  # there is no baseline to compare
+
+
+@pytest.mark.parametrize(
+    ("title", "levels"),
+    [
+        ("CPU heat and power", [(clocks.FREQUENCY, 4e8, 0), (clocks.TEMPERATURE, 40, 0)]),
+        (
+            "NUMA placement",
+            [
+                (numa.NODE_BYTES, 92 * GIB, "llama", 0),
+                (numa.NODE_BYTES, 8 * GIB, "llama", 1),
+                (server.LOADING, 1, "llama"),
+            ],
+        ),
+        ("DIMM heat", [(dimm.TEMPERATURE, 90, *SLOT, "imc")]),
+    ],
+)
+def test_a_figure_that_looks_bad_rules_nothing_out(title, levels):
+    scene = Scene().decoding(30)
+    for level in levels:
+        scene.set(*level)
+    assert title not in ruled_out(scene.run(2)) | ruled_out(scene.run(60))
+
+
+def test_holding_nothing_on_an_idle_gpu_does_not_rule_out_falling_back():
+    scene = Scene().decoding(3).set(gpu.SERVER_MEMORY, 0, "llama").set(gpu.UP, 1, 0)
+    scene.set(gpu.MEMORY_SIZE, 24 * GIB, 0).set(gpu.MEMORY_USED, 0, 0)
+    assert "falling back to the CPU" not in ruled_out(scene.run(60))
+
+
+def test_heat_is_recorded_at_its_peak_and_the_hottest_dimm_leads():
+    scene = Scene().set(dimm.TEMPERATURE, 76, "a", "", "", "", "jc42").run(20)
+    for celsius in (80, 90):
+        scene.set(dimm.TEMPERATURE, celsius, "b", "", "", "", "jc42").run(20)
+    assert [finding.subject for finding in worst_first(scene.engine.open.values())] == ["b", "a"]
+    scene.set(dimm.TEMPERATURE, 50, "b", "", "", "", "jc42").run(200)
+    assert [finding.summary[:5] for finding in scene.engine.ended] == ["90 °C"]
