@@ -1,37 +1,33 @@
-"""Every source. To add one, write its file and name it here."""
+"""Every source. To add one, write its file and name its class here."""
+
+from pkgutil import resolve_name
 
 from hwmon.collectors.base import Collector
-from hwmon.collectors.board import inventory, topology
-from hwmon.collectors.cpu import clocks as cpu
-from hwmon.collectors.cpu import pressure, rapl
-from hwmon.collectors.gpu import collector as gpu
-from hwmon.collectors.memory import amd_bandwidth, bmc, dimm, dimm_sensors, edac, latency, uncore
-from hwmon.collectors.memory.bandwidth.collector import BandwidthCollector
-from hwmon.collectors.process import cgroup, delays, ipc, numa
-from hwmon.collectors.process import tree as process
-from hwmon.collectors.servers import collector as server
-from hwmon.collectors.servers.gguf.collector import ModelCollector
 
-COLLECTORS: tuple[type[Collector], ...] = (
-    dimm.DimmCollector,
-    dimm_sensors.DimmSensorsCollector,
-    bmc.BmcCollector,
-    uncore.UncoreCollector,
-    amd_bandwidth.AmdBandwidthCollector,
-    latency.LatencyCollector,
-    BandwidthCollector,
-    topology.TopologyCollector,
-    inventory.InventoryCollector,
-    edac.EdacCollector,
-    cpu.CpuCollector,
-    rapl.RaplCollector,
-    pressure.PressureCollector,
-    server.ServerCollector,
-    ModelCollector,
-    process.ProcessCollector,
-    delays.DelaysCollector,
-    numa.NumaCollector,
-    cgroup.CgroupCollector,
-    ipc.IpcCollector,
-    gpu.GpuCollector,
+CLASSES = (
+    "memory.dimm:DimmCollector",
+    "memory.dimm_sensors:DimmSensorsCollector",
+    "memory.bmc:BmcCollector",
+    "memory.uncore:UncoreCollector",
+    "memory.amd_bandwidth:AmdBandwidthCollector",
+    "memory.latency:LatencyCollector",
+    "memory.bandwidth.collector:BandwidthCollector",
+    "board.topology:TopologyCollector",
+    "board.inventory:InventoryCollector",
+    "memory.edac:EdacCollector",
+    "cpu.clocks:CpuCollector",
+    "cpu.rapl:RaplCollector",
+    "cpu.pressure:PressureCollector",
+    "servers.collector:ServerCollector",
+    "servers.gguf.collector:ModelCollector",
+    "process.tree:ProcessCollector",
+    "process.delays:DelaysCollector",
+    "process.numa:NumaCollector",
+    "process.cgroup:CgroupCollector",
+    "process.ipc:IpcCollector",
+    "gpu.collector:GpuCollector",
+)
+
+COLLECTORS: tuple[type[Collector], ...] = tuple(
+    resolve_name(f"hwmon.collectors.{name}") for name in CLASSES
 )

@@ -39,7 +39,9 @@ class Chat(Scene):
             self.depth += tokens + 30
             timings = {"tokens": tokens, "seconds": tokens / speed, "depth": self.depth}
             about = {"time": self.now + 1, "subject": self.name, "run": self.id}
-            self.engine.history.add_events([RequestFinished(timing=Timing.SERVER, **about, **timings)])
+            self.engine.history.add_events(
+                [RequestFinished(timing=Timing.SERVER, **about, **timings)]
+            )
             self.run(pause)
         return self
 

@@ -17,13 +17,14 @@ def copy(tmp_path):
     for path, code in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
         in_package = path if path.startswith("hwmon/") else f"hwmon/{path}"
         (tmp_path / "copy" / in_package).write_text(code)
-    add_line(tmp_path / "copy/hwmon/collectors/registry.py", "cpu.load")
-    add_line(tmp_path / "copy/hwmon/rules/registry.py", "cpu.overloaded")
+    add_line(tmp_path / "copy/hwmon/collectors/registry.py", "CLASSES", "cpu.load:LoadCollector")
+    add_line(tmp_path / "copy/hwmon/rules/registry.py", "MODULES", "cpu.overloaded")
     return tmp_path / "copy"
 
 
-def add_line(registry, module):
-    registry.write_text(registry.read_text().replace("MODULES = (\n", f'MODULES = (\n"{module}",\n'))
+def add_line(registry, table, line):
+    head = f"{table} = (\n"
+    registry.write_text(registry.read_text().replace(head, f'{head}"{line}",\n'))
 
 
 def test_a_new_source_and_rule_reach_check_explain_and_the_metrics(copy, tree):

@@ -50,8 +50,9 @@ def waiting():
 
 
 def test_a_pause_neither_ends_a_finding_nor_begins_another():
-    scene = waiting().decoding(0, busy=0).set(tree.WAIT, 0, "llama").run(120)
-    scene.decoding(30).set(tree.WAIT, 4, "llama").run(30)
+    scene = waiting().decoding(0, busy=0).set(tree.WAIT, 0, "llama")
+    scene.set(tree.CPU, 0, "llama").run(120)
+    scene.decoding(30).set(tree.WAIT, 4, "llama").set(tree.CPU, 4, "llama").run(30)
     assert [finding.id for finding in scene.raised] == ["cpu_contention"]
 
 

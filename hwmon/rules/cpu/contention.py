@@ -1,9 +1,10 @@
 """A server whose threads want a CPU and have to wait for one."""
 
 from collections.abc import Iterator
-from statistics import median_low
+from statistics import fmean, median_low
 
 from hwmon.collectors.process import cgroup, tree
+from hwmon.collectors.servers import metrics
 from hwmon.model import units
 from hwmon.rules.context import Context, Rule
 from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Found, Kind, Scope
@@ -22,6 +23,7 @@ CPU_CONTENTION = Kind(
 )
 WINDOW_SECONDS = 10.0
 RAISED_SHARE, CLEARED_SHARE = 0.25, 0.175
+LEAST_WORKING_SHARE = 0.2  # one round of the window
 QUOTA_THROTTLES_PER_SECOND = 0.5  # one period in twenty
 # Threads spin at a barrier for one that waits, so a wait costs more than itself. From 40% up,
 # two threads can be taking turns on one CPU, and that can cost nearly everything.
@@ -30,9 +32,10 @@ MOST_LOSS_FACTOR = 2.5
 
 def judge(context: Context) -> Iterator[Answer]:
     for (server,) in context.history.all(tree.WAIT):
-        share = _waiting_share(context, server)
-        least = CLEARED_SHARE if context.is_open(CPU_CONTENTION, server) else RAISED_SHARE
-        if is_resting(context, server, WINDOW_SECONDS):
+        was = context.is_open(CPU_CONTENTION, server)
+        share = _waiting_share(context, server, was)
+        least = CLEARED_SHARE if was else RAISED_SHARE
+        if is_resting(context, server, WINDOW_SECONDS / 2):
             yield CannotTell(server, "it has had no work")
         elif share is None:
             yield CannotTell(server, "it has not been watched for long enough")
@@ -44,17 +47,24 @@ def judge(context: Context) -> Iterator[Answer]:
             yield _found(context, server, share)
 
 
-def _waiting_share(context: Context, server: str) -> float | None:
+def _waiting_share(context: Context, server: str, was: bool) -> float | None:
     """The share of the time that the server's threads wanted a CPU and had none."""
     history = context.history
     waited, ran = history.get(tree.WAIT, server), history.get(tree.CPU, server)
     if not waited or not ran or not context.covers(waited, WINDOW_SECONDS):
         return None
     wanted = waited.rise(WINDOW_SECONDS) + ran.rise(WINDOW_SECONDS)
-    share = waited.rise(WINDOW_SECONDS) / max(wanted, waited.span(WINDOW_SECONDS))
+    # A server that needs little CPU loses little by waiting, so the share is of its working time
+    # at the least.
+    busy = history.get(metrics.BUSY, server)
+    working_share = fmean(map(bool, busy.recent(WINDOW_SECONDS))) if busy else 1
+    working = max(working_share, LEAST_WORKING_SHARE) * waited.span(WINDOW_SECONDS)
+    share = waited.rise(WINDOW_SECONDS) / max(wanted, working)
     # Threads meet at a barrier many times a token, so one that waits holds up all the rest.
     worst = history.get(tree.WORST_WAIT, server)
-    return max(share, median_low(worst.recent(WINDOW_SECONDS, at_least=3)) if worst else 0)
+    readings = worst.recent(WINDOW_SECONDS, at_least=3) if worst else [0.0]
+    # It takes most rounds to raise the finding, and one to keep it: in chat, most rounds are idle.
+    return max(share, max(readings) if was else median_low(readings))
 
 
 def _quota_may_explain(context: Context, server: str) -> bool:
