@@ -17,8 +17,8 @@ def export(state_dir: str | None, since: float | None, until: float | None) -> i
 
     It works with or without a running daemon, which writes every 25 seconds.
     """
-    from hwmon.history.export import openmetrics
-    from hwmon.history.scratch import no_progress
+    from hwmon.history.recordings.export import openmetrics
+    from hwmon.history.recordings.scratch import no_progress
     from hwmon.outputs.terminal import screen
 
     period = Period(since=since, until=until, state_dir=state_dir)

@@ -16,7 +16,7 @@ from hwmon.model.errors import UserError
 if TYPE_CHECKING:
     from hwmon.engine.replay import Replay
     from hwmon.history.database import Database
-    from hwmon.history.spool import Spool
+    from hwmon.history.recordings.spool import Spool
 
 DEFAULT_SECONDS = 7200
 # A bare number in this range, the years 2001 to 2096, is Unix time. A smaller one is seconds ago.
@@ -74,7 +74,7 @@ class Period(NamedTuple):
     def replay(self, on_round: Any = None) -> "Replay":
         """Runs the rules over every sample."""
         from hwmon.engine.replay import replay
-        from hwmon.history.spool import open_spool
+        from hwmon.history.recordings.spool import open_spool
         from hwmon.outputs.terminal import screen
 
         if self.file and (self.prometheus or self.state_dir or self.since or self.until):
@@ -108,16 +108,16 @@ class Period(NamedTuple):
     def _fill(self, spool: "Spool") -> str:
         """Returns what to call the source."""
         if self.file is not None:
-            from hwmon.history.recording import read_recording
+            from hwmon.history.recordings.reader import read_recording
 
             read_recording(self.file, spool)
             return self.file
         if self.prometheus:
-            from hwmon.history.prometheus import read_prometheus
+            from hwmon.history.recordings.prometheus import read_prometheus
 
             read_prometheus(self.prometheus, self.instance, *self.bounds(), spool)
             return "that instance and period of Prometheus"
-        from hwmon.history.export import spool_history
+        from hwmon.history.recordings.export import spool_history
 
         with contextlib.closing(self.database()) as database:
             spool_history(database, *self.bounds(), spool)

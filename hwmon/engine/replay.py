@@ -12,7 +12,7 @@ from hwmon.engine.monitor import SIGHT, why_blind
 from hwmon.engine.runs import RunRecorder
 from hwmon.history.incidents import join_interrupted
 from hwmon.history.learned import decode_learned
-from hwmon.history.spool import Moment, Spool
+from hwmon.history.recordings.spool import Moment, Spool
 from hwmon.model import series
 from hwmon.model.errors import UserError
 from hwmon.model.findings import Finding, status_of, worst_first

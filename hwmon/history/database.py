@@ -11,9 +11,10 @@ from urllib.parse import quote
 import msgspec
 
 from hwmon.collectors.event import Fact
-from hwmon.history import chunk, events, incidents
+from hwmon.history import incidents
 from hwmon.history.facts import Facts
-from hwmon.history.migrations import EVENTS_AND_RUNS, FORMAT_VERSION
+from hwmon.history.formats import chunk, events
+from hwmon.history.formats.migrations import EVENTS_AND_RUNS, FORMAT_VERSION
 from hwmon.model.errors import UserError
 from hwmon.model.events import Arrival
 from hwmon.model.findings import Finding

@@ -18,9 +18,9 @@ from typing import Any, NamedTuple, TypeVar
 from hwmon.collectors.health import OK, Health
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Retention
-from hwmon.history import chunk
 from hwmon.history.database import FILE_NAME, Database
 from hwmon.history.facts import Facts
+from hwmon.history.formats import chunk
 from hwmon.history.writer import Change, Writer, identity, is_damage, set_aside
 from hwmon.model.errors import UserError
 from hwmon.model.events import Arrival, WatchBegan

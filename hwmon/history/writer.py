@@ -12,9 +12,10 @@ from typing import NamedTuple
 import msgspec
 
 from hwmon.config.settings import Retention
-from hwmon.history import chunk, events, expiry, incidents
+from hwmon.history import expiry, incidents
 from hwmon.history.database import Database
-from hwmon.history.migrations import FORMAT_VERSION, migrate
+from hwmon.history.formats import chunk, events
+from hwmon.history.formats.migrations import FORMAT_VERSION, migrate
 from hwmon.model.events import Arrival
 from hwmon.model.findings import Finding
 from hwmon.model.runs import Run

@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from hwmon.engine import demo
-from hwmon.history import prometheus as reader
-from hwmon.history.spool import open_spool
+from hwmon.history.recordings import prometheus as reader
+from hwmon.history.recordings.spool import open_spool
 from hwmon.model.errors import UserError
 from tests.fleet import machines
 from tests.support.prometheus import load, prometheus

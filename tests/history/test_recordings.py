@@ -11,8 +11,8 @@ import pytest
 
 from hwmon.collectors.memory import uncore
 from hwmon.history.learned import encode_learned
-from hwmon.history.recording import read_recording
-from hwmon.history.spool import open_spool
+from hwmon.history.recordings.reader import read_recording
+from hwmon.history.recordings.spool import open_spool
 from hwmon.model.learned import Cell, Learned, Speeds
 from tests.history.test_store import finish, started, write
 from tests.support.bench import START

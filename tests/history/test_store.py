@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from hwmon.collectors.memory import dimm, uncore
 from hwmon.config.settings import Retention
-from hwmon.history import chunk, migrations
 from hwmon.history.database import FILE_NAME, Database
+from hwmon.history.formats import chunk, migrations
 from hwmon.history.learned import decode_learned
 from hwmon.history.store import MAX_WAITING, State, Store
 from hwmon.history.writer import Change, Writer

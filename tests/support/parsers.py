@@ -24,8 +24,8 @@ from hwmon.collectors.servers.watch import logs
 from hwmon.config import schema
 from hwmon.config.settings import Settings
 from hwmon.engine.replay import replay
-from hwmon.history import recording
-from hwmon.history.spool import open_spool
+from hwmon.history.recordings import reader
+from hwmon.history.recordings.spool import open_spool
 from hwmon.model.errors import UserError
 from hwmon.outputs.web import page
 from tests.support import firmware
@@ -87,7 +87,7 @@ def _server_reply(data):
 
 def _recording(data):
     with open_spool() as spool:
-        recording.read_stream(io.BytesIO(data.removeprefix(b"\x1f")), spool)
+        reader.read_stream(io.BytesIO(data.removeprefix(b"\x1f")), spool)
         result = replay(spool, Settings())
     assert "rule" not in str(result.whole.blind)
     json.dumps([result.whole.document(), result.explanation], allow_nan=False)

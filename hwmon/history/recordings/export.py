@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 
 from hwmon.collectors.sample import Metric
-from hwmon.history import events
-from hwmon.history.chunk import Column
 from hwmon.history.database import Database
-from hwmon.history.scratch import Progress, no_progress, scratch_database
-from hwmon.history.spool import Spool
+from hwmon.history.formats import events
+from hwmon.history.formats.chunk import Column
+from hwmon.history.recordings.scratch import Progress, no_progress, scratch_database
+from hwmon.history.recordings.spool import Spool
 from hwmon.model import series
 from hwmon.model.events import Arrival
 from hwmon.model.snapshot import plain

@@ -8,7 +8,7 @@ from hwmon.collectors.sample import printable
 from hwmon.collectors.servers.transport import web
 from hwmon.collectors.servers.transport.endpoint import split_url
 from hwmon.collectors.servers.transport.exchange import NO_REPLY, Reply
-from hwmon.history.spool import Spool
+from hwmon.history.recordings.spool import Spool
 from hwmon.model.errors import UserError
 
 SLICE_SECONDS = 900

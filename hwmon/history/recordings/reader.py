@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from hwmon.collectors.sample import printable
-from hwmon.history.spool import LATEST_TIME, MAX_SERIES, Row, Spool
+from hwmon.history.recordings.spool import LATEST_TIME, MAX_SERIES, Row, Spool
 from hwmon.model import series
 from hwmon.model.errors import UserError
 from hwmon.model.text import decode_stream

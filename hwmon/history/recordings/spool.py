@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from hwmon.collectors.event import Event
 from hwmon.collectors.sample import Labels, Metric, Sample, printable
-from hwmon.history import events
-from hwmon.history.scratch import Progress, no_progress, scratch_database
+from hwmon.history.formats import events
+from hwmon.history.recordings.scratch import Progress, no_progress, scratch_database
 from hwmon.model import series
 from hwmon.model.errors import UserError
 

@@ -1,0 +1,1 @@
+"""How samples and events are encoded, and the tables that hold them."""

@@ -1,0 +1,1 @@
+"""Recordings: writing one from the history, and reading one for a replay."""
