@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from hwmon.collectors.servers.target import Target
-from hwmon.config.values import DEFAULT_ADDRESS
+from hwmon.config.values import DAY, DEFAULT_ADDRESS
+from hwmon.model.findings import Severity
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Supervision:
 @dataclass(frozen=True)
 class Retention:
     enabled: bool = True
-    keep: float = 7 * 86400.0
+    keep: float = 7 * DAY
     max_size: int = 200 * 10**6
 
 
@@ -31,7 +32,7 @@ class Channel:
     webhook: str | None = field(default=None, repr=False)
     command: tuple[str, ...] = field(default=(), repr=False)
     format: str = "json"
-    min_severity: str = "warning"
+    min_severity: Severity = Severity.WARNING
 
 
 @dataclass(frozen=True)

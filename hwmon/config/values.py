@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from hwmon.collectors.servers.transport.endpoint import Endpoint, split_url
+
+Choice = TypeVar("Choice", bound=str)
 
 _NUMBER = r"([0-9]{1,12}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})"
 _TERM = re.compile(rf"{_NUMBER} ?([a-z]+) ?")
@@ -43,8 +46,8 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return f"did you mean {close[0]}?" if close else f"expected one of: {', '.join(valid)}"
 
 
-def one_of(*choices: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
+def one_of(*choices: Choice) -> Callable[[str], Choice]:
+    def parse(text: str) -> Choice:
         for choice in choices:
             if spelled(choice) == spelled(text):
                 return choice

@@ -10,9 +10,9 @@ from hwmon.daemon.routes import Routes
 from hwmon.engine.keeper import Keeper
 from hwmon.engine.monitor import Monitor, Round
 from hwmon.history.store import RECALL_SECONDS
-from hwmon.model.findings import Severity
+from hwmon.model.findings import Outcome, Severity
 from hwmon.outputs.fan import FanFile
-from hwmon.outputs.notifications import Notifier
+from hwmon.outputs.notifications import ENDINGS, Notifier, endings
 
 MAX_WAIT_SECONDS = 0.7  # for the sources; a slower one is heard in the next round
 log = logging.getLogger(__name__)
@@ -60,14 +60,14 @@ class Pipeline:
     def _tell(self, result: Round) -> None:
         if self._fan:
             self._fan.update(result.snapshot)
-        for finding in result.ended:
-            log.info("cleared: %s %s", finding.id, finding.subject)
-            self._notifier.send("cleared", finding)
+        self._notifier.send(result.opened, result.ended)
+        for finding in endings(result.opened, result.ended):
+            word, note = ENDINGS[finding.outcome or Outcome.RECOVERED]
+            log.info("%s: %s %s%s", word, finding.id, finding.subject, note and f". {note}")
         for finding in result.opened:
             level = logging.INFO if finding.severity is Severity.INFO else logging.WARNING
             what = f"{finding.severity.upper()} {finding.id} {finding.subject}"
             log.log(level, "%s: %s. %s", what, finding.summary, finding.remedy)
-            self._notifier.send("opened", finding)
 
     def beat(self) -> None:
         """Between rounds: for requests that wait, and for those that take silence for a hang."""

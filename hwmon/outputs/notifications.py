@@ -14,37 +14,53 @@ from hwmon.collectors.host.command import tool_environment
 from hwmon.collectors.servers.transport import web
 from hwmon.collectors.servers.transport.exchange import NO_REPLY
 from hwmon.config.settings import Channel
-from hwmon.model.findings import Finding, Severity
+from hwmon.model.findings import Finding, Outcome, Severity
 from hwmon.model.snapshot import SCHEMA
 
+# A destination gets a burst, then a trickle, well within what free push services allow.
 BURST, REFILL_SECONDS = 10, 30.0
-RETRY_SECONDS = (1, 2, 5, 15, 60, 300)
+RETRY_SECONDS = (1, 2, 5, 15, 60, 300)  # about 6 minutes in all: a router's restart
 TIMEOUT_SECONDS = 15
 MAX_QUEUED = 100
+# How each ending is headed, and what is added so that it is not taken for a recovery.
+ENDINGS = {
+    Outcome.RECOVERED: ("cleared", ""),
+    Outcome.SUPERSEDED: ("superseded", "It was acknowledged, or what it is compared with changed."),
+    Outcome.GONE: ("gone", "What it was about has gone away. It was not seen to recover."),
+    Outcome.UNSEEN: ("unseen", "hwmon can no longer measure it. It may still be going on."),
+}
 log = logging.getLogger(__name__)
 
 
-def compose(channel: Channel, event: str, finding: Finding) -> tuple[bytes, dict[str, str]]:
-    """The body, and the headers for a webhook."""
+def endings(opened: Sequence[Finding], ended: Sequence[Finding]) -> list[Finding]:
+    """Leaves out those that go on, with another severity or cause: that is no all-clear."""
+    reopened = {finding.key for finding in opened}
+    return [finding for finding in ended if finding.key not in reopened]
+
+
+def compose(channel: Channel, finding: Finding) -> tuple[bytes, dict[str, str]]:
+    """The body, and the headers for a webhook. A finding with an outcome has ended."""
     host = os.uname().nodename
     if channel.format == "json":
+        event = "cleared" if finding.outcome else "opened"
         document = {"schema": SCHEMA, "event": event, "host": host, "finding": finding.document()}
         return json.dumps(document).encode() + b"\n", {"Content-Type": "application/json"}
-    opened = event == "opened"
-    word = finding.severity.upper() if opened else "CLEARED"
-    lines = [f"{word} {finding.id} {finding.subject}: {finding.summary}"]
-    lines += [finding.remedy] if opened else []
+    word, note = ENDINGS[finding.outcome] if finding.outcome else (finding.severity, finding.remedy)
+    heading = f"{word.upper()} {finding.id}"
+    text = f"{heading} {finding.subject}: {finding.summary}\n{note}".rstrip("\n")
     # ntfy takes these. The subject is outside text, and stays out of headers.
     headers = {
         "Content-Type": "text/plain; charset=utf-8",
-        "Title": f"{host}: {word} {finding.id}".encode("ascii", "replace").decode(),
-        "Priority": "low"
-        if not opened
-        else "urgent"
-        if finding.severity is Severity.CRITICAL
-        else "default",
+        "Title": f"{host}: {heading}".encode("ascii", "replace").decode(),
+        "Priority": _priority(finding),
     }
-    return "\n".join(lines).encode() + b"\n", headers
+    return f"{text}\n".encode(errors="replace"), headers
+
+
+def _priority(finding: Finding) -> str:
+    if finding.outcome:
+        return "default" if finding.outcome is Outcome.UNSEEN else "low"
+    return "urgent" if finding.severity is Severity.CRITICAL else "default"
 
 
 def deliver(channel: Channel, body: bytes, headers: dict[str, str]) -> str | None:
@@ -84,17 +100,26 @@ class _Sender:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.problem: str | None = None
-        self._queue: deque[tuple[str, Finding]] = deque()
+        self._announced: set[tuple[str, str]] = set()  # the findings that it knows to be open
+        self._queue: deque[Finding] = deque()
         self._changed = threading.Condition()
         self._stopping = threading.Event()
         threading.Thread(target=self._serve, name="notify", daemon=True).start()
 
-    def put(self, event: str, finding: Finding) -> None:
-        with self._changed:
-            self._queue.append((event, finding))
-            if len(self._queue) > MAX_QUEUED:
-                self._queue.remove(min(self._queue, key=lambda item: item[1].rank))
-            self._changed.notify()
+    def offer(self, finding: Finding) -> None:
+        """Whoever heard of a finding hears of its end, even if it grew milder in between."""
+        is_wanted = finding.rank >= self.channel.min_severity.rank
+        if finding.outcome:
+            is_wanted |= finding.key in self._announced
+            self._announced.discard(finding.key)
+        elif is_wanted:
+            self._announced.add(finding.key)
+        if is_wanted:
+            with self._changed:
+                self._queue.append(finding)
+                if len(self._queue) > MAX_QUEUED:
+                    self._queue.remove(min(self._queue, key=lambda queued: queued.rank))
+                self._changed.notify()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -107,18 +132,24 @@ class _Sender:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue or self._stopping.is_set())
             now = time.monotonic()
-            allowance, counted = min(allowance + (now - counted) / REFILL_SECONDS, BURST) - 1, now
-            if self._stopping.wait(max(-allowance * REFILL_SECONDS, 0)):
+            earned, counted = (now - counted) / REFILL_SECONDS, now
+            allowance = min(allowance + earned, BURST) - 1
+            owed = max(-allowance, 0)
+            if self._stopping.wait(owed * REFILL_SECONDS):
                 return
-            with self._changed:
-                # When held back, the gravest goes first; one finding's events stay in order.
-                item = max(self._queue, key=lambda item: item[1].rank)
-                self._queue.remove(item)
-            self._send(*item)
+            self._send(self._take_next())
 
-    def _send(self, event: str, finding: Finding) -> None:
+    def _take_next(self) -> Finding:
+        """The gravest matter goes first, but the messages about one matter stay in order."""
+        with self._changed:
+            gravest = max(self._queue, key=lambda queued: queued.rank)
+            oldest = next(queued for queued in self._queue if queued.key == gravest.key)
+            self._queue.remove(oldest)
+            return oldest
+
+    def _send(self, finding: Finding) -> None:
         for pause in (*RETRY_SECONDS, None):
-            problem = deliver(self.channel, *compose(self.channel, event, finding))
+            problem = deliver(self.channel, *compose(self.channel, finding))
             if problem and not self.problem:
                 log.warning("a notification failed, and will be tried again: %s", problem)
             self.problem = problem
@@ -140,19 +171,18 @@ class Notifier:
         for sender in known.values():
             sender.stop()
 
-    def send(self, event: str, finding: Finding) -> None:
-        for sender in self._senders:
-            if finding.rank >= Severity(sender.channel.min_severity).rank:
-                sender.put(event, finding)
+    def send(self, opened: Sequence[Finding], ended: Sequence[Finding] = ()) -> None:
+        """Tells of one round's changes."""
+        for finding in (*endings(opened, ended), *opened):
+            for sender in self._senders:
+                sender.offer(finding)
 
     @property
     def health(self) -> Health:
-        problem = next((sender.problem for sender in self._senders if sender.problem), None)
-        return (
-            Health("failed", problem, "Check `notifications` in the configuration.")
-            if problem
-            else OK
-        )
+        for sender in self._senders:
+            if problem := sender.problem:
+                return Health("failed", problem, "Check `notifications` in the configuration.")
+        return OK
 
     def close(self) -> None:
         self.configure(())

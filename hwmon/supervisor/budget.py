@@ -4,12 +4,15 @@ from hwmon.model.learned import Learned
 
 
 class Ledger:
-    """Stored by the wall clock, and used by hwmon's own, which no step of the other moves."""
+    """Times are stored by the wall clock, but used by hwmon's own steady clock.
+
+    `skew` is the first less the second, so a step of the wall clock leaves the budget as it was.
+    """
 
     def __init__(self, server: str) -> None:
         self._server = server
         self._times: tuple[float, ...] = ()
-        self._stored: object = None
+        self._stored: list[float] | None = None
 
     def recall(self, learned: Learned, now: float, skew: float) -> tuple[float, ...]:
         stored = learned.restarts.get(self._server)

@@ -5,14 +5,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from hwmon.config.settings import Channel
-from hwmon.model.findings import Finding, Severity
+from hwmon.model.findings import Finding, Outcome, Severity
 from hwmon.outputs import notifications
-from hwmon.outputs.notifications import Notifier
+from hwmon.outputs.notifications import Notifier, compose
 from tests.support.running import Daemon, eventually
 
 FINDING = Finding(
     "dimm_heating", Severity.WARNING, "a\r\nX-Evil: 1; $(touch x)", "72 °C", (), "Fan.", "look"
 )
+CRITICAL = FINDING.but(severity=Severity.CRITICAL)
 
 
 @pytest.fixture
@@ -65,8 +66,8 @@ def test_plain_text_is_retried_keeps_outside_text_out_of_headers_and_hides_the_u
 ):
     receiver.statuses = [500]
     notifier = Notifier([Channel(webhook=receiver.url, format="text")])
-    notifier.send("opened", FINDING.but(severity=Severity.INFO))
-    notifier.send("opened", FINDING)
+    notifier.send([FINDING.but(severity=Severity.INFO)])
+    notifier.send([FINDING])
     [(headers, body)] = eventually(lambda: receiver.received)
     notifier.close()
     assert body.startswith("WARNING dimm_heating") and body.endswith("72 °C\nFan.\n")
@@ -79,11 +80,56 @@ def test_a_flood_is_held_back_and_the_gravest_is_not_lost_in_it(receiver, monkey
     receiver.may_answer.clear()
     notifier = Notifier([Channel(webhook=receiver.url)])
     for number in range(1000):
-        notifier.send(
-            "opened", FINDING.but(severity=Severity.CRITICAL if number == 500 else Severity.WARNING)
-        )
+        severity = Severity.CRITICAL if number == 500 else Severity.WARNING
+        notifier.send([FINDING.but(severity=severity, subject=str(number))])
     receiver.may_answer.set()
     eventually(lambda: len(receiver.received) >= notifications.BURST)
     notifier.close()
     assert len(receiver.received) == notifications.BURST
     assert any("critical" in body for _, body in receiver.received)
+
+
+def first_words(receiver, rounds, count, **options):
+    """Of the messages about `rounds` of changes, all of which wait behind a slow one."""
+    receiver.may_answer.clear()
+    notifier = Notifier([Channel(webhook=receiver.url, format="text", **options)])
+    notifier.send([CRITICAL.but(id="slow_to_send")])
+    for opened, ended in rounds:
+        notifier.send(opened, ended)
+    receiver.may_answer.set()
+    eventually(lambda: len(receiver.received) > count)
+    notifier.close()
+    return [body.split()[0] for _, body in receiver.received[1:]]
+
+
+WORSE_THEN_BETTER = [
+    ([FINDING], []),
+    ([CRITICAL], [FINDING.but(outcome=Outcome.SUPERSEDED)]),
+    ([FINDING], [CRITICAL.but(outcome=Outcome.SUPERSEDED)]),
+    ([], [FINDING.but(outcome=Outcome.RECOVERED)]),
+]
+
+
+def test_a_change_of_severity_is_no_all_clear(receiver):
+    words = first_words(receiver, WORSE_THEN_BETTER, 4)
+    assert words == ["WARNING", "CRITICAL", "WARNING", "CLEARED"]
+
+
+def test_a_pager_for_critical_findings_hears_of_the_real_end(receiver):
+    words = first_words(receiver, WORSE_THEN_BETTER, 2, min_severity=Severity.CRITICAL)
+    assert words == ["CRITICAL", "CLEARED"]
+
+
+def test_an_old_all_clear_never_follows_a_new_alarm(receiver):
+    rounds = [([FINDING], []), ([], [FINDING.but(outcome=Outcome.RECOVERED)]), ([CRITICAL], [])]
+    assert first_words(receiver, rounds, 3) == ["WARNING", "CLEARED", "CRITICAL"]
+
+
+@pytest.mark.parametrize("outcome", [Outcome.GONE, Outcome.UNSEEN, Outcome.SUPERSEDED])
+def test_an_end_that_is_no_recovery_says_so(outcome):
+    ended = FINDING.but(outcome=outcome)
+    body, headers = compose(Channel(format="text"), ended)
+    assert body.startswith(outcome.upper().encode()) and outcome.upper() in headers["Title"]
+    assert b"CLEARED" not in body
+    document = json.loads(compose(Channel(), ended)[0])
+    assert (document["event"], document["finding"]["outcome"]) == ("cleared", outcome)
