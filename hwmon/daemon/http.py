@@ -12,7 +12,6 @@ from urllib.parse import parse_qsl
 from waitress.channel import HTTPChannel
 from waitress.parser import HTTPRequestParser
 from waitress.server import TcpWSGIServer
-from waitress.task import ThreadedTaskDispatcher
 
 from hwmon.config.values import EVERY_INTERFACE, format_address
 from hwmon.model.errors import UserError
@@ -23,7 +22,8 @@ MAX_UNSENT_BYTES = 256 << 10  # held for a client that sends more requests and r
 REQUEST_SECONDS = 10.0  # to send a whole request, and to take more of a reply
 IDLE_SECONDS = 300.0  # between requests; Prometheus keeps its connection open
 SWEEP_SECONDS = 5  # how often those two are enforced, and so how often an idle server wakes
-# What monitoring systems ask for has a thread to itself, and never queues behind a page.
+# What monitoring systems ask for is answered on the thread that reads it. That spares it a
+# hand-over, and any wait behind a page: all other routes share one worker thread.
 MONITORING_PATHS = ("/metrics", "/healthz", "/api/v1/status")
 METHODS = ("GET", "HEAD")
 _UNLIMITED = 1 << 30
@@ -116,12 +116,18 @@ class _Connection(HTTPChannel):
     parser_class = _BodilessRequest
     _request_began: float | None = None
     _has_asked = False
+    is_reading = answers_itself = False
 
     def received(self, data: bytes) -> bool:
         if self.request is None:
             self._request_began = self.last_activity
+        self.is_reading, self.answers_itself = True, False
         # A request typed into nc has bare line feeds, in which waitress would see no end.
-        return super().received(data.replace(b"\r", b"").replace(b"\n", b"\r\n"))
+        taken = super().received(data.replace(b"\r", b"").replace(b"\n", b"\r\n"))
+        self.is_reading = False
+        if self.answers_itself:
+            self.service()
+        return taken
 
     def service(self) -> None:
         self._has_asked = True
@@ -142,8 +148,6 @@ class _Server(TcpWSGIServer):
     channel_class = _Connection
 
     def __init__(self, application: Any, listener: socket.socket) -> None:
-        self._monitoring = ThreadedTaskDispatcher()
-        self._monitoring.set_thread_count(1)
         super().__init__(
             application,
             _sock=listener,
@@ -182,4 +186,7 @@ class _Server(TcpWSGIServer):
 
     def add_task(self, task: Any) -> None:
         path = getattr(task.requests[0], "path", "")  # a malformed request has none
-        (self._monitoring if path in MONITORING_PATHS else self.task_dispatcher).add_task(task)
+        if task.is_reading and path in MONITORING_PATHS:
+            task.answers_itself = True  # once it has let go of its lock
+        else:
+            super().add_task(task)
