@@ -33,8 +33,6 @@ class Load:
 
 @contextlib.contextmanager
 def prepared(stream: Stream, layout: Layout, sizes: Mapping[int, int]) -> Iterator[Load]:
-    with contextlib.suppress(OSError):  # should memory run out after all, spare the server
-        Path("/proc/self/oom_score_adj").write_text(FIRST_TO_BE_KILLED)
     with contextlib.ExitStack() as stack:
         buffers = {}
         for node in layout.nodes:
@@ -53,6 +51,8 @@ def prepared_here(beside_server: bool) -> contextlib.AbstractContextManager[Load
     layout = read_layout(host, os.sched_getaffinity(0))
     if not layout.nodes:
         raise UserError("this process may run only on nodes that have no memory")
+    with contextlib.suppress(OSError):  # should memory run out after all, spare the server
+        Path("/proc/self/oom_score_adj").write_text(FIRST_TO_BE_KILLED)
     return prepared(stream, layout, buffer_sizes(host, layout, beside_server))
 
 

@@ -1,11 +1,12 @@
 """Reasons not to load the memory now. `--force` overrides them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from hwmon.bench.sight import View, place_of
 from hwmon.collectors.process import tree as process
 from hwmon.collectors.sample import Labels, Metric
 from hwmon.collectors.servers import metrics as server
+from hwmon.model.errors import UserError
 
 HOT_HEADROOM = 10.0  # degrees; the founding machine climbed that far in about three minutes
 # Ollama does not say when it is busy. An idle server uses next to no CPU, and a busy one a core.
@@ -42,3 +43,10 @@ def hot_dimms(view: View) -> Iterator[str]:
 
 def has_server(view: View) -> bool:
     return bool(view.values(process.RESIDENT)) or any(view.values(server.UP).values())
+
+
+def overrule(reasons: Sequence[str], force: bool) -> str:
+    """What to say on going ahead. Raises `UserError` unless forced."""
+    if not force:
+        raise UserError(f"{'; '.join(reasons)}. Try again later, or give --force.")
+    return f"going ahead, although {'; '.join(reasons)}."

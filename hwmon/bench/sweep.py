@@ -4,6 +4,7 @@ Whatever else the machine does can only lower a reading, so each figure is the b
 short ones. They are spread over the whole test, so that one disturbance spoils none for good.
 """
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -33,6 +34,7 @@ class Sweep(NamedTuple):
     from_cache: float
     # Of the first node, where it has several L3 groups: all the CPUs of one of them.
     one_group: float | None
+    cpu_share: float  # of the time that its threads wanted, how much they got
 
 
 @dataclass
@@ -85,8 +87,12 @@ def sweep(load: Load, progress: Progress) -> Sweep:
 
     passes = round(WANTED_SECONDS / (len(timings) * FINALISTS * READ_SECONDS))
     steps = [control, *timings * min(max(passes, LEAST_PASSES), MOST_PASSES), control]
+    cpu_wanted = cpu_got = 0.0
     for number, timing in enumerate(steps, 1):
+        began, cpu_before = time.monotonic(), time.process_time()
         timing.read_again(stream)
+        cpu_wanted += (time.monotonic() - began) * len(timing.lanes)
+        cpu_got += time.process_time() - cpu_before
         progress(number / len(steps))
 
     return Sweep(
@@ -96,4 +102,5 @@ def sweep(load: Load, progress: Progress) -> Sweep:
         cache_bytes=sum(node.cache_bytes for node in load.layout.nodes),
         from_cache=control.best,
         one_group=one_group.best or None,
+        cpu_share=min(cpu_got / cpu_wanted, 1.0),
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from hwmon.cli import options
-from hwmon.cli.load_test import daemons_look, places_for, refuse_unless_forced
+from hwmon.cli.load_test import daemons_look, places_for, say
 from hwmon.config import values
 from hwmon.model.errors import UserError
 
@@ -65,7 +65,7 @@ def burn_in(
         try:
             results.keep(result, places.own)
         except OSError as error:
-            click.echo(f"hwmon: not kept in {places.own}: {error.strerror}", err=True)
+            say(f"not kept in {places.own}: {error.strerror}")
     return results.EXIT_CODES[result.verdict]
 
 
@@ -98,7 +98,8 @@ def _run(
         return run.refusal("the daemon has stopped answering")
     if reason := run.cannot_start(view, settings.throttle_point):
         return run.refusal(reason, view.origin)
-    refuse_unless_forced([*objections.busy_servers(earlier, view)], force)
+    if busy := list(objections.busy_servers(earlier, view)):
+        say(objections.overrule(busy, force))
     with (
         keeping.announced(places),
         prepared_here(objections.has_server(view)) as load,

@@ -42,9 +42,5 @@ def daemons_look(no_daemon: bool) -> "Look | None":
     return lambda: view_of_status(fetch(address, "/api/v1/status"))
 
 
-def refuse_unless_forced(objections: list[str], force: bool) -> None:
-    reasons = "; ".join(dict.fromkeys(objections))
-    if reasons and not force:
-        raise UserError(f"{reasons}. Try again later, or give --force.")
-    if reasons:
-        click.echo(f"hwmon: going ahead, although {reasons}.", err=True)
+def say(message: str) -> None:
+    click.echo(f"hwmon: {message}", err=True)

@@ -16,7 +16,8 @@ from hwmon.model.errors import ConfigError, UserError
 EXIT_UNKNOWN = 3
 EXIT_BAD_CONFIGURATION = 78  # EX_CONFIG of sysexits.h, so that systemd does not try again
 COMMANDS = (
-    *("check", "explain", "watch", "latency", "burn-in", "run", "install", "demo"),
+    *("check", "explain", "watch", "latency", "bench", "burn-in"),
+    *("run", "install", "demo"),
     *("replay", "report", "export", "capture", "dashboards", "forget", "runs"),
 )
 

@@ -1,0 +1,154 @@
+"""`hwmon bench` from start to end: look, measure, keep, and work out what that allows."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from hwmon.bench import gaps, keeping, objections, report
+from hwmon.bench.decode import time_decoding
+from hwmon.bench.load import prepared_here
+from hwmon.bench.report import Report
+from hwmon.bench.sight import Look, OwnSight, View
+from hwmon.bench.sweep import Progress, Sweep, sweep
+from hwmon.collectors.health import Unavailable
+from hwmon.collectors.memory.bandwidth.events import SUBJECT, BandwidthMeasured
+from hwmon.collectors.memory.bandwidth.stored import Hardware, Measurement
+from hwmon.collectors.servers import metrics as server
+from hwmon.collectors.servers.collector import ServerCollector
+from hwmon.collectors.servers.gguf.model import Model
+from hwmon.collectors.servers.transport.client import Refused, Silent
+from hwmon.model import units
+from hwmon.model.errors import UserError
+from hwmon.speed.machine import memory_of
+
+LEAST_CPU_SHARE = 0.8  # below this, even the best of several readings may have been held back
+
+
+class Guard:
+    """Refuses to begin, or to go on, beside a busy server or hot DIMMs."""
+
+    def __init__(self, looks: list[Look], force: bool, say: Callable[[str], None]) -> None:
+        self.overridden: list[str] = []
+        self._looks, self._force, self._say = looks, force, say
+        self.views = [look() for look in looks]
+        self._looked = time.monotonic()
+
+    def check_when_due(self) -> None:
+        if time.monotonic() - self._looked >= objections.WATCH_SECONDS:
+            self.check()
+
+    def check(self) -> None:
+        earlier, self.views = self.views, [look() for look in self._looks]
+        self._looked = time.monotonic()
+        reasons: list[str] = []
+        for before, now in zip(earlier, self.views, strict=True):
+            if now:
+                reasons += [
+                    *objections.busy_servers(before or now, now),
+                    *objections.hot_dimms(now),
+                ]
+        if reasons and not self.overridden:  # once is enough to say so
+            self.overridden = list(dict.fromkeys(reasons))
+            self._say(objections.overrule(self.overridden, self._force))
+
+
+class Bench(NamedTuple):
+    sight: OwnSight
+    daemon: Look | None
+    places: keeping.Places
+    say: Callable[[str], None]  # on standard error, as it happens
+
+    def run(self, model: Model | None, decode: bool, force: bool, progress: Progress) -> Report:
+        guard = Guard([*filter(None, (self.sight.look, self.daemon))], force, self.say)
+        time.sleep(objections.WATCH_SECONDS)
+        guard.check()
+        servers = _ready_servers(guard.views[0])
+        if decode and not servers:
+            raise UserError("--decode needs a running server with a model loaded, and found none")
+
+        def after_each_reading(done: float) -> None:
+            progress(done)
+            guard.check_when_due()
+
+        beside_server = any(view and objections.has_server(view) for view in guard.views)
+        with keeping.announced(self.places) as notices:
+            with prepared_here(beside_server) as load:
+                swept = sweep(load, after_each_reading)
+            disturbances = [*guard.overridden, *_starved(swept)]
+            monitor = self.sight.monitor
+            host, history = monitor.host, monitor.engine.history
+            now = host.clock.wall()
+            measured = BandwidthMeasured(
+                time=host.clock.now(), subject=SUBJECT, measured=now, points=swept.points
+            )
+            history.add_events([measured])
+            kept, keeping_it = keeping.keep(
+                Measurement(measured=now, hardware=Hardware.of(host), points=swept.points),
+                self.places,
+                notices,
+                disturbed=bool(disturbances) or load.layout.confined,
+            )
+            self.sight.look()
+            memory = memory_of(history)
+            of_servers = [self._of_server(*pair, decode) for pair in servers.items()]
+
+        evidence = gaps.Evidence(swept, measured, memory, load.layout, host.cpu())
+        result = Report(
+            time=round(now, 3),
+            bandwidth=swept.points,
+            theoretical=report.theory_of(memory),
+            method=report.Method(
+                swept.kernel, swept.buffer_bytes, swept.cache_bytes, round(swept.from_cache)
+            ),
+            # A disturbed figure would send the owner looking for a fault that is not there.
+            suggestions=() if disturbances else tuple(gaps.suggestions(evidence)),
+            disturbances=tuple(disturbances),
+            kept=kept,
+            keeping=keeping_it,
+            servers=tuple(of_servers),
+        )
+        if model:
+            ceiling = report.ceiling_in_ram(model, memory, evidence.best)
+            return msgspec.structs.replace(result, model=report.bytes_of(model), ceiling=ceiling)
+        if of_servers:
+            first = of_servers[0]
+            return msgspec.structs.replace(result, model=first.model, ceiling=first.ceiling)
+        return result
+
+    def _of_server(self, name: str, model: str, decode: bool) -> report.Server:
+        speed, problems = None, []
+        if decode:
+            try:
+                speed = time_decoding(self._servers().client_of(name), model)
+            except (Refused, Silent) as error:
+                problems.append(f"It did not answer hwmon's request: {error}.")
+            except Unavailable as error:
+                problems.append(f"Not timed: {error.health.reason}. {error.health.remedy}")
+            self.sight.look()  # the requests took a while, and series lapse
+        return report.of_server(self.sight.monitor.engine.history, name, speed, problems)
+
+    def _servers(self) -> ServerCollector:
+        collectors = (source.collector for source in self.sight.monitor.sampler.sources)
+        return next(each for each in collectors if isinstance(each, ServerCollector))
+
+
+def _ready_servers(view: View | None) -> dict[str, str]:
+    """The model of each. One that is asleep is not woken."""
+    if view is None:
+        return {}
+    up, asleep = view.values(server.UP), view.values(server.SLEEPING)
+    return {
+        name: model
+        for name, model, *_ in view.values(server.INFO)
+        if model and up.get((name,)) and not asleep.get((name,))
+    }
+
+
+def _starved(swept: Sweep) -> list[str]:
+    if swept.cpu_share >= LEAST_CPU_SHARE:
+        return []
+    return [
+        f"other work, or a quota, left the test {units.percent(swept.cpu_share)} of its CPU time"
+    ]

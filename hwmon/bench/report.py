@@ -1,0 +1,94 @@
+"""What `hwmon bench` has to say. The names of these fields are public, in its JSON."""
+
+from msgspec import Struct
+
+from hwmon.bench.gaps import Suggestion
+from hwmon.collectors.memory.bandwidth.events import Point
+from hwmon.collectors.servers.gguf.events import ModelRead
+from hwmon.collectors.servers.gguf.model import Model
+from hwmon.history.recent import History
+from hwmon.model.outlook import Basis, Ceiling, Device, Evidence
+from hwmon.speed import ceiling as ceilings
+from hwmon.speed.machine import Memory
+from hwmon.speed.setup import Decode, Unknown, setup_of
+
+DECODE_DEPTH = 128  # about half-way through one of hwmon's own requests
+
+
+class Theory(Struct, frozen=True):
+    bytes_per_second: float
+    filled_channels: int | None
+    transfers_per_second: float | None
+
+
+class Method(Struct, frozen=True):
+    kernel: str
+    buffer_bytes: int
+    cache_bytes: int
+    cached_bytes_per_second: float  # one thread, on a buffer that fits in cache
+
+
+class ModelBytes(Struct, frozen=True):
+    file_bytes: int
+    token_bytes: int  # weights, without context
+
+
+class Server(Struct, frozen=True):
+    server: str
+    model: ModelBytes | None = None
+    ceiling: Ceiling | None = None
+    decode_tokens_per_second: float | None = None
+    problems: tuple[str, ...] = ()  # why any of those is missing
+
+
+class Report(Struct, frozen=True):
+    time: float
+    bandwidth: tuple[Point, ...]
+    theoretical: Theory | None
+    method: Method
+    suggestions: tuple[Suggestion, ...]
+    disturbances: tuple[str, ...]
+    kept: bool
+    keeping: str  # a sentence
+    # Those of --model, or else of the first server.
+    model: ModelBytes | None = None
+    ceiling: Ceiling | None = None
+    servers: tuple[Server, ...] = ()
+
+
+def theory_of(memory: Memory) -> Theory | None:
+    if memory.theoretical is None:
+        return None
+    return Theory(memory.theoretical, memory.filled_channels, memory.speed)
+
+
+def bytes_of(model: Model) -> ModelBytes:
+    return ModelBytes(model.file_bytes, model.token_bytes)
+
+
+def ceiling_in_ram(model: Model, memory: Memory, bandwidth: float) -> Ceiling | None:
+    """For a file that no server is running: all of it in RAM, and an empty context."""
+    if not model.token_bytes:
+        return None
+    seconds = model.token_bytes / bandwidth
+    usual = ceilings.DESKTOP if memory.is_desktop else ceilings.SERVER
+    return Ceiling(
+        tokens_per_second=1 / seconds,
+        share=None,
+        devices=(Device(ceilings.RAM, model.token_bytes, bandwidth, Basis.MEASURED, seconds),),
+        placement=Evidence.NO_GPU,
+        other_seconds=None,
+        usual_low=usual.low,
+        usual_high=usual.high,
+    )
+
+
+def of_server(history: History, name: str, speed: float | None, problems: list[str]) -> Server:
+    reads = history.facts(ModelRead, name)
+    model = bytes_of(reads[-1].model) if reads else None
+    try:
+        decode = Decode(speed, DECODE_DEPTH) if speed else None
+        ceiling = ceilings.ceiling_of(setup_of(history, name), decode)
+    except Unknown as why:
+        ceiling, problems = None, [*problems, f"No ceiling: {why}."]
+    return Server(name, model, ceiling, speed, tuple(problems))

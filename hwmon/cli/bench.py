@@ -1,0 +1,87 @@
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import click
+
+from hwmon.cli import options
+from hwmon.cli.load_test import daemons_look, places_for, say
+from hwmon.cli.main import EXIT_UNKNOWN
+from hwmon.cli.server_options import named_target, server_options
+from hwmon.collectors.servers.transport.endpoint import Endpoint
+from hwmon.model.errors import UserError
+
+if TYPE_CHECKING:
+    from hwmon.collectors.servers.gguf.model import Model
+
+# The probe would disturb the test, and the last result and this test's own notice are no news.
+LEFT_OUT = ("latency", "bandwidth")
+LEFT_TO_A_DAEMON = ("uncore", "amd_bandwidth", "ipc", "bmc")  # two readers would compete
+
+
+@click.command()
+@click.option("--model", "model_path", metavar="FILE", help="A GGUF file to give the ceiling for.")
+@click.option(
+    "--decode", is_flag=True, help="Time a few requests too. This replaces the prompt cache."
+)
+@click.option("--force", is_flag=True, help="Run beside a busy server or hot DIMMs.")
+@options.json_option
+@server_options
+@options.state_dir_option
+@options.local_option
+@options.daemon_option
+@options.config_option
+@options.root_option
+def bench(
+    model_path: str | None,
+    decode: bool,
+    force: bool,
+    as_json: bool,
+    server: Endpoint | None,
+    pid: int | None,
+    unit: str | None,
+    state_dir: str | None,
+    no_daemon: bool,
+) -> int:
+    """Measure the memory's bandwidth, and say what speed it allows.
+
+    Takes about 15 seconds, and needs no root. The result is kept for explain and the daemon.
+    """
+    from hwmon.bench.measure import Bench
+    from hwmon.bench.sight import own_sight
+    from hwmon.collectors.registry import COLLECTORS
+    from hwmon.outputs.terminal import bench as output
+    from hwmon.outputs.terminal import screen
+
+    settings, host = options.load_settings(state_dir=state_dir), options.open_host()
+    if target := named_target(server, pid, unit):
+        settings = replace(settings, servers=(target,))
+    model = _read_model(model_path) if model_path is not None else None
+    if decode:
+        say(
+            "after measuring the memory, --decode sends the server a few requests, which replace "
+            "its prompt cache. Ctrl-C stops it."
+        )
+    daemon = daemons_look(no_daemon)
+    left_out = LEFT_OUT + (LEFT_TO_A_DAEMON if daemon else ())
+    with (
+        own_sight(host, settings, [c for c in COLLECTORS if c.name not in left_out]) as sight,
+        screen.progress("Measuring") as progress,
+    ):
+        test = Bench(sight, daemon, places_for(settings, host.live), say)
+        report = test.run(model, decode, force, progress)
+    if as_json:
+        click.echo(output.document(report))
+    else:
+        screen.show(output.blocks(report, model, model_path))
+    untimed = any(each.decode_tokens_per_second is None for each in report.servers)
+    return EXIT_UNKNOWN if decode and untimed else 0
+
+
+def _read_model(path: str) -> "Model":
+    from hwmon.collectors.servers.gguf.header import BadHeader
+    from hwmon.collectors.servers.gguf.model import read_model
+
+    try:
+        return read_model(path)
+    except BadHeader as error:
+        raise UserError(f"{path}: {error}") from None
