@@ -28,7 +28,7 @@ from hwmon.history.recordings import reader
 from hwmon.history.recordings.spool import open_spool
 from hwmon.model.errors import UserError
 from hwmon.outputs.web import page
-from tests.support import firmware
+from tests.support import firmware, stored_parsers
 from tests.support.bench import read
 from tests.support.tools import REPOSITORY
 from tests.support.trees import Tree
@@ -150,6 +150,8 @@ PARSERS = {
     "recording": (
         _recording,
         [
+            b'hwmon_knowledge_info{json="{\\"throttle_point\\":{\\"onset\\":71}}",a="b"} 1 0\n'
+            b'hwmon_events_info{json="[[0,{\\"event\\":\\"watch_began\\"}]]"} 1 0\n',
             _series(
                 ('dimm_temperature_celsius{dimm="a"}', 68, 2),
                 ("imc_critical_throttle_cycles_total", 0, 10**9),
@@ -165,6 +167,7 @@ PARSERS = {
             ),
         ],
     ),
+    **stored_parsers.PARSERS,
     "configuration": (
         _configuration,
         [re.sub(rb"(?m)^#( [^ ].*)?", b"", (REPOSITORY / "systemd/config.yaml").read_bytes())],
