@@ -3,9 +3,9 @@
 This is a stored format. A new field needs a default; any other change needs a migration.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from hwmon.collectors.servers.events import End
 
@@ -13,19 +13,24 @@ from hwmon.collectors.servers.events import End
 SEEN_EVERY_SECONDS = 300.0
 RECENT_RUNS = 40  # how many the daemon keeps in memory
 
+# Checked when a record is read, so that a damaged one is skipped and breaks no sum.
+_Count = Annotated[int, Meta(gt=0, lt=2**53)]
+_Amount = Annotated[float, Meta(gt=1e-9, lt=1e15)]
+_Time = Annotated[float, Meta(ge=0, lt=1e11)]
+
 
 class Band(Struct, frozen=True, omit_defaults=True):
     """The decode that was measured at one concurrency, in one band of context depth."""
 
     busy: int
     depth: float | None  # the mean, in tokens; None where the server does not show it
-    measurements: int
-    requests: int  # a part of a long reply counts as one
-    tokens: float
-    seconds: float
+    measurements: _Count
+    requests: _Count  # a part of a long reply counts as one
+    tokens: _Amount
+    seconds: _Amount
     # Speeds differ by ratios, so their statistics are kept in logarithms.
-    log_mean: float
-    log_squares: float  # the sum of the squared deviations from `log_mean`
+    log_mean: Annotated[float, Meta(gt=-50, lt=50)]
+    log_squares: Annotated[float, Meta(ge=0, lt=1e15)]  # the sum of squared deviations from that
 
 
 class Prediction(Struct, frozen=True, omit_defaults=True):
@@ -43,8 +48,8 @@ class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: int  # what people type
     key: str  # the run's name in events
     server: str
-    since: float
-    seen: float  # when hwmon last saw it
+    since: _Time
+    seen: _Time  # when hwmon last saw it
     until: float | None = None
 
     kind: str = ""

@@ -57,5 +57,5 @@ def _added(band: Band, new: Measurement) -> Band:
         tokens=band.tokens + new.tokens,
         seconds=band.seconds + new.seconds,
         log_mean=mean,
-        log_squares=band.log_squares + (value - band.log_mean) * (value - mean),
+        log_squares=band.log_squares + (value - band.log_mean) ** 2 * (count - 1) / count,
     )

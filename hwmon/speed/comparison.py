@@ -34,6 +34,7 @@ MEDIAN_IN_DEVIATIONS = 0.6745  # of the absolute value of a normal variable
 # A few requests can agree by luck, so a small scatter is blended with a usual one, which counts
 # for as much as two of them.
 USUAL_SCATTER, USUAL_SCATTER_WEIGHT = 0.05, 2
+WIDEST_MARGIN = math.log(1000)  # a wider one says no more
 ZONE_EDGES = (2048, 8192, 32768)  # depths at which the answer is given apart
 LEAST_DIFFERENCE_BY_DEPTH = 0.05  # speed also wanders within a run, from one hour to the next
 
@@ -176,6 +177,7 @@ def _student_t(freedom: int) -> float:
 def _estimate(pairs: Sequence[_Pair], scatter: float, drift: float) -> Estimate:
     middle = _difference(pairs)
     margin = math.hypot(scatter / math.sqrt(_weight(pairs)), drift)
+    margin = min(margin, WIDEST_MARGIN)
     return Estimate(math.exp(middle), math.exp(middle - margin), math.exp(middle + margin))
 
 

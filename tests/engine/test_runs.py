@@ -1,8 +1,11 @@
 """Recording runs and comparing them, on a synthetic server."""
 
+import re
+
 import pytest
 
 from hwmon.collectors.servers.events import End
+from hwmon.model.outlook import Gain, Outlook, Verdict
 from tests.support.bench import START
 from tests.support.chatting import MODEL, Chat
 from tests.support.running import hwmon, hwmon_json
@@ -126,3 +129,21 @@ def test_a_clock_step_leaves_a_run_on_the_wall_clock(tmp_path):
         chat.stop()
         (run,) = recorded(chat)
     assert (run.since, run.until) == (START + 3595, START + 3602)
+
+
+def test_the_gain_predicted_during_a_is_shown_beside_the_result(tmp_path, monkeypatch):
+    threads = Gain("more_threads", "Start it with `-t 8`", 31, 27, 35, flags=("-t", "8"))
+    layers = Gain("more_on_gpu", "Start it with `-ngl 99`", 90, 70, 110, flags=("-ngl", "99"))
+    offered = Outlook(Verdict.COULD_BE_FASTER, "", gains=(layers, threads))
+    monkeypatch.setattr("hwmon.engine.live_run.outlook", lambda *_: offered)
+    with Chat(tmp_path) as chat:
+        for count, speed in ((4, 20), (8, 30)):
+            chat.launch(f"--threads {count}")
+            chat.replies(4, speed)
+            chat.stop()
+    document = hwmon_json("runs", 1, 2, "--state-dir", tmp_path)[1]
+    tried = {each["id"]: each["tried"] for each in document["predictions"]}
+    assert tried == {"more_threads": True, "more_on_gpu": False}
+    text = hwmon("runs", 1, 2, "--state-dir", tmp_path).stdout
+    assert re.search(r"-t 8.*31.0 tokens/s \(27.0 to 35.0\) +run 2 measured (29|30)", text)
+    assert re.search(r"-ngl 99.*not tried", text)
