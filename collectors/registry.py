@@ -21,6 +21,7 @@ CLASSES = (
     "servers.collector:ServerCollector",
     "servers.gguf.collector:ModelCollector",
     "process.tree:ProcessCollector",
+    "process.neighbours:NeighboursCollector",
     "process.delays:DelaysCollector",
     "process.numa:NumaCollector",
     "process.cgroup:CgroupCollector",

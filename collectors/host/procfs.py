@@ -14,6 +14,7 @@ from hwmon.collectors.view import Thread
 GONE = (FileNotFoundError, ProcessLookupError)
 # Fields of /proc/PID/stat, numbered from 1 as in the manual.
 _STATE, _PARENT, _MAJOR_FAULTS, _THREADS, _START_TIME, _PROCESSOR = 3, 4, 12, 20, 22, 39
+_USER_TIME, _SYSTEM_TIME = 14, 15
 _MAX_STAT_BYTES = 4096
 
 
@@ -21,6 +22,7 @@ class Stat(NamedTuple):
     major_faults: int
     start_ticks: int
     cpu: int
+    cpu_ticks: int  # used so far, by all of its threads
     parent: int
     threads: int
     state: str  # of the main thread: R running, T or t stopped, Z zombie, and so on
@@ -45,6 +47,7 @@ def parse_stat(text: str) -> Stat:
         major_faults=number(_MAJOR_FAULTS),
         start_ticks=number(_START_TIME),
         cpu=number(_PROCESSOR),
+        cpu_ticks=number(_USER_TIME) + number(_SYSTEM_TIME),
         parent=number(_PARENT),
         threads=number(_THREADS),
         state=after_name[0],

@@ -23,6 +23,7 @@ MODULES = (
     "gpu.pcie_degraded",
     "gpu.power_limit",
     "memory.numa_placement",
+    "memory.contention",
     "memory.latency",
     "memory.ecc_errors",
     "board.hardware_missing",

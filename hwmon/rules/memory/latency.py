@@ -1,7 +1,6 @@
 """Latency far above this machine's own, for the same pair of nodes under like load."""
 
 from collections.abc import Iterator
-from statistics import median_low
 from typing import NamedTuple
 
 from hwmon.collectors.memory import latency, uncore
@@ -9,9 +8,10 @@ from hwmon.collectors.servers import metrics
 from hwmon.history.recent import Series
 from hwmon.model.learned import Mean
 from hwmon.rules.context import Context, Rule
-from hwmon.rules.diagnosis.wording import DECODE_SLOW
+from hwmon.rules.decoding import has_fallen
 from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Kind, Scope
 from hwmon.rules.memory.dimm_throttling import DIMM_THROTTLING
+from hwmon.rules.servers import server_names
 
 MEMORY_LATENCY = Kind(
     id="memory_latency",
@@ -26,34 +26,35 @@ MEMORY_LATENCY = Kind(
 )
 # Times the baseline. Honest traffic alone can double latency, so the line is well above that.
 FAR_ABOVE, RECOVERED = 2.5, 2.0
-AS_USUAL = 1.2  # single readings scatter by about a tenth
+AS_USUAL = 1.15  # single readings scatter by up to a tenth
 WINDOW_SECONDS = 40.0
 LEAST_READINGS = 3
-MATURE_READINGS, HORIZON_READINGS = 12, 2000
+MATURE_READINGS, HORIZON_READINGS = 3, 2000  # half a minute, and about six hours
+SAME_ROUND_SECONDS, TRAFFIC_SECONDS = 0.9, 6.0
+TRUSTED_AFTER_SECONDS = 9.0  # just under the time between two readings
 BUSY_BYTES_PER_SECOND = 2e9  # an idle machine moves far less
 BUSY, IDLE = "busy", "idle"
 
 
 class Pair(NamedTuple):
     name: str
-    load: str | None  # BUSY or IDLE, if the machine was one or the other throughout the window
+    load: str | None  # BUSY or IDLE at the latest reading, if that is known
     readings: Series
     usual: float | None
 
-    @property
-    def key(self) -> str:
-        return f"{self.name}/{self.load}"
+
+def _key(pair: str, load: str | None) -> str:
+    return f"{pair}/{load}"
 
 
-def _load(context: Context) -> str | None:
+def _load_at(context: Context, time: float) -> str | None:
+    """Decode's own traffic raises latency, so busy and idle each have a baseline."""
     history = context.history
-    if slots := history.all(metrics.BUSY).values():
-        windows = [each.recent(WINDOW_SECONDS, LEAST_READINGS) for each in slots]
-        if any(median_low(window) for window in windows):
-            return BUSY
-        return None if any(map(any, windows)) else IDLE
+    slots = [each.at(time) for each in history.all(metrics.BUSY).values()]
+    if any(count is not None for count in slots):
+        return BUSY if any(slots) else IDLE
     if traffic := history.all(uncore.TRANSFERRED).values():
-        total = sum(channel.rate(WINDOW_SECONDS) or 0 for channel in traffic)
+        total = sum(channel.rate(TRAFFIC_SECONDS) or 0 for channel in traffic)
         return BUSY if total > BUSY_BYTES_PER_SECOND else IDLE
     return None
 
@@ -61,8 +62,9 @@ def _load(context: Context) -> str | None:
 def pairs(context: Context) -> list[Pair]:
     found = []
     for (cpu_node, memory_node), readings in context.history.all(latency.LATENCY).items():
-        pair = Pair(f"node{cpu_node}>node{memory_node}", context.once(_load), readings, None)
-        mean = context.learned.latency.get(pair.key)
+        load = _load_at(context, readings.times[-1] + SAME_ROUND_SECONDS)
+        pair = Pair(f"node{cpu_node}>node{memory_node}", load, readings, None)
+        mean = context.learned.latency.get(_key(pair.name, load))
         is_mature = mean and mean.readings >= MATURE_READINGS and mean.value > 0
         found.append(pair._replace(usual=mean.value) if mean and is_mature else pair)
     return found
@@ -95,16 +97,20 @@ def judge(context: Context) -> Iterator[Answer]:
 
 
 def learn(context: Context) -> None:
-    if context.all_open(DIMM_THROTTLING) or context.all_open(DECODE_SLOW):
+    has_slowed = any(has_fallen(context, server) for server in context.once(server_names))
+    if has_slowed or context.all_open(DIMM_THROTTLING):
         return
     for pair in context.once(pairs):
-        latest = pair.readings.last
-        is_new = pair.readings.times[-1] > context.previous
-        if pair.load and is_new and (pair.usual is None or latest < RECOVERED * pair.usual):
-            old = context.learned.latency.get(pair.key, Mean(0, 0))
+        # Decode takes a few seconds to show a fall, so a reading is trusted only after those.
+        then = pair.readings.times[-1] - TRUSTED_AFTER_SECONDS
+        reading, load = pair.readings.at(then), _load_at(context, then)
+        if reading is None or load is None or pair.readings.times[-1] <= context.previous:
+            continue
+        old = context.learned.latency.get(_key(pair.name, load), Mean(reading, 0))
+        if old.readings < MATURE_READINGS or reading < RECOVERED * old.value:
             count = min(max(old.readings, 0) + 1, HORIZON_READINGS)
-            value = round(old.value + (latest - old.value) / count, 13)
-            context.learned.latency[pair.key] = Mean(value, count)
+            value = round(old.value + (reading - old.value) / count, 13)
+            context.learned.latency[_key(pair.name, load)] = Mean(value, count)
 
 
 RULE = Rule(MEMORY_LATENCY, judge, learn)
