@@ -16,6 +16,7 @@ GONE = (FileNotFoundError, ProcessLookupError)
 _STATE, _PARENT, _MAJOR_FAULTS, _THREADS, _START_TIME, _PROCESSOR = 3, 4, 12, 20, 22, 39
 _USER_TIME, _SYSTEM_TIME = 14, 15
 _MAX_STAT_BYTES = 4096
+FROZEN = ("T", "t")  # the states of a process stopped by a signal, and by a debugger
 
 
 class Stat(NamedTuple):

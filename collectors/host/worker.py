@@ -1,6 +1,7 @@
 """A call that may never return, kept away from its caller."""
 
 import threading
+import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -10,8 +11,12 @@ T = TypeVar("T")
 class Worker(Generic[T]):
     """Runs one function on one daemon thread, one call at a time, so a hang costs one thread."""
 
-    def __init__(self, name: str, function: Callable[[], T]) -> None:
+    def __init__(
+        self, name: str, function: Callable[[], T], chore: Callable[[], float | None] | None = None
+    ) -> None:
+        """`chore` runs between calls, and returns the seconds until it should run again, if any."""
         self.busy = False
+        self._chore = chore
         self._function: Callable[[], T] | None = function
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self._result: T | None = None
@@ -41,6 +46,15 @@ class Worker(Generic[T]):
             self._begin.release()
 
     def _serve(self) -> None:
-        while self._begin.acquire() and (function := self._function):
-            self._result = function()
-            self._done.release()
+        chore_due: float | None = None
+        while True:
+            wait = -1 if chore_due is None else max(chore_due - time.monotonic(), 0)
+            called = self._begin.acquire(timeout=wait)
+            if (function := self._function) is None:
+                return
+            if called:
+                self._result = function()
+                self._done.release()
+            if self._chore and (chore_due is None or not called):
+                delay = self._chore()
+                chore_due = None if delay is None else time.monotonic() + delay

@@ -46,6 +46,7 @@ class RequestFinished(Event, frozen=True, kw_only=True, tag="request_finished"):
     requests: int = 1
     busy: int = 1  # the most requests that were decoding at once during it
     depth: int | None = None  # tokens of context, half-way through the reply
+    depth_known: bool = True  # False if `depth` is only a lower bound
     steps: int | None = None  # forward passes that made those tokens
     drafted: int | None = None
     accepted: int | None = None

@@ -100,7 +100,9 @@ class Watchlist:
         self._watches[target.name] = Watch(target, locator, self._clock, log)
 
     def servers(self) -> tuple[Server, ...]:
-        servers = (w.locator.server(w.locator.endpoint) for w in self._watches.values())
+        servers = (
+            w.locator.server(w.endpoint or w.locator.endpoint) for w in self._watches.values()
+        )
         return tuple(filter(None, servers))
 
     def units(self) -> dict[str, UnitState]:

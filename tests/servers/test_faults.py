@@ -20,7 +20,7 @@ from hwmon.collectors.servers.watch import watched as watch
 from tests.servers.harness import Mock, Watcher, running
 from tests.support.running import eventually
 
-IDLE = {"/health": {}, "/props": {}, "/slots": []}
+IDLE = {"/health": {}, "/props": {"total_slots": 1}, "/slots": []}
 
 
 def endless(head, piece):

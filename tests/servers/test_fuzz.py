@@ -1,5 +1,6 @@
 """Whatever a server says, the outcome is sane figures or a stated problem."""
 
+import itertools
 import json
 import math
 
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from hwmon.collectors.health import Failed, Unavailable
 from hwmon.collectors.host.procfs import parse_stat
-from hwmon.collectors.servers.adapters.reading import Hints
+from hwmon.collectors.servers.adapters.reading import Context, Hints
 from hwmon.collectors.servers.adapters.registry import make_adapter
 from hwmon.collectors.servers.discovery import launch, programs
 from hwmon.collectors.servers.target import KINDS
@@ -65,7 +66,10 @@ NAMES = [
     "llamacpp:n_decode_total",
     "llamacpp:n_tokens_max",
     "llamacpp:tokens_predicted_total",
+    "llamacpp:tokens_predicted_seconds_total",
     "llamacpp:prompt_tokens_total",
+    "vllm:request_generation_tokens_sum",
+    "vllm:request_decode_time_seconds_sum",
     "vllm:generation_tokens_total",
     "sglang:num_running_reqs",
 ]
@@ -103,14 +107,18 @@ class Scripted:
 @settings(max_examples=120)
 @given(st.sampled_from([*KINDS, "llama", "llama", None]), st.lists(ROUND, min_size=1, max_size=4))
 def test_replies(kind, rounds):
-    client, adapter = Scripted(), None
+    client, adapter, ticks = Scripted(), None, itertools.count()
+    context = Context(lambda: next(ticks), LogFacts(), True, make_adapter)
     for client.bodies in rounds:
         try:
-            adapter = adapter or make_adapter(kind, client, lambda: 0.0, LogFacts(), True, dict)
-            reading = adapter.poll(Hints(0, True, False))
+            adapter = adapter or make_adapter(kind, client, context)
+            reading = adapter.poll(Hints(0, frozenset({1}), False))
+            adapter.glance()
         except (Unavailable, Refused):
             continue
         figures = [*reading.totals.values(), reading.busy, reading.queued, reading.context]
+        for request in (each for model in reading.models for each in model.requests):
+            figures += [value for value in vars(request).values() if not isinstance(value, str)]
         assert all(figure is None or 0 <= figure < math.inf for figure in figures)
 
 
@@ -118,6 +126,8 @@ PIECES = [
     *("moe-cache: ", "hits=", " misses=", "7", "0", "9" * 30, "٣", "\n", "\r\n", "[123] "),
     *("moe-cache: hits=9 misses=1\n", "draft acceptance = 0.5 ( 1 accepted / 2 generated)"),
     "task 1 | new prompt, task.n_tokens = ",
+    *("| task 1 | processing task\n", "| task 2 | stop processing: n_tokens = 3\n", "prompt "),
+    *("eval time = 1.0 ms / 9 tokens ( 0.1 ms\n", "load_tensors: CPU buffer size = 1.0 MiB\n"),
 ]
 
 
@@ -128,6 +138,8 @@ def test_a_log_means_the_same_however_it_is_cut(pieces, size):
     for start in range(0, len(data), size):
         cut.feed(data[start : start + size])
     assert (whole.totals, whole.prompt_tokens(1)) == (cut.totals, cut.prompt_tokens(1))
+    assert whole.take_requests() == cut.take_requests()
+    assert whole.model_buffers(None) == cut.model_buffers(None)
     assert whole.cache_hit_ratio == cut.cache_hit_ratio
     assert 0 <= (whole.cache_hit_ratio or 0) <= 1
 

@@ -113,3 +113,25 @@ def test_ik_llama(mock):
     assert (reading.totals["tokens"], reading.context, reading.queued) == (25, 9000, 2)
     slot["state"] = 0
     assert poll().busy == 0
+
+
+def test_ik_llama_s_long_prompt_is_prefill_and_its_last_answer_is_counted_once(mock):
+    mock.routes = {"/health": {}, "/props": capture("ik-8337e4c", "props.json")}
+    poll, requests = Polls(mock), []
+    lines = capture("ik-8337e4c", "poll-answer-then-long-prompt.jsonl").splitlines()
+    for line in map(json.loads, lines):
+        mock.routes["/slots"] = line["slots"]
+        reading = poll(after=line["t"] - poll.now)
+        requests += reading.models[0].requests
+        if line["t"] > 2 and not reading.prefilling:
+            assert reading.totals["tokens"] == pytest.approx(line["client_tokens"], abs=2)
+        if 16 < line["t"] < 24:
+            assert (reading.prefilling, reading.totals["tokens"]) == (1, 1200)
+    (answer,) = requests
+    assert answer.tokens / answer.seconds == pytest.approx(95, rel=0.03)
+
+
+def test_ik_llama_s_cancelled_prompt_is_no_pending_work(mock):
+    prefill = capture("ik-8337e4c", "poll-answer-then-long-prompt.jsonl").splitlines()[8]
+    mock.routes = {"/health": {}, "/props": {}, "/slots": json.loads(prefill)["slots"]}
+    assert Polls(mock)(working=False).busy == 0

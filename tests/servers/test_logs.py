@@ -1,8 +1,11 @@
 import pytest
 
+from hwmon.collectors.health import Failed
 from hwmon.collectors.servers.target import Target
-from hwmon.collectors.servers.watch.logs import FileFollower, LogFacts
+from hwmon.collectors.servers.watch import followers
+from hwmon.collectors.servers.watch.logs import LogFacts
 from tests.servers.harness import Watcher, capture
+from tests.support.running import eventually
 
 
 def cache_line(hits, misses, lead=""):
@@ -54,12 +57,12 @@ def test_prompt_lengths_in_captured_logs(build, name, task):
 
 def test_a_file_is_followed_through_truncation_and_rotation(tmp_path):
     path, facts, ratios = tmp_path / "log", LogFacts(), []
-    follower = FileFollower(str(path), facts)
+    follower = followers.FileFollower(str(path), facts)
     for step, line in enumerate([cache_line(9000, 1000), cache_line(1, 1), cache_line(4, 2)]):
         if step == 2:
             path.rename(tmp_path / "log.1")
         path.write_bytes(line)
-        follower.catch_up()
+        follower.catch_up(0)
         ratios.append(facts.cache_hit_ratio)
     assert ratios == [0.9, 0.5, 0.75]
 
@@ -71,3 +74,83 @@ def test_the_hit_rate_is_exported_and_a_missing_log_is_named(mock, tmp_path):
         assert "cannot read the log" in watcher.health.reason
         (tmp_path / "log").write_bytes(cache_line(85, 15))
         assert watcher.until(lambda seen: seen["expert_cache_hit_ratio"] == 0.85)
+
+
+def test_a_journalctl_that_exits_is_reported_and_started_again(tmp_path, monkeypatch):
+    tool, marker = tmp_path / "journalctl", tmp_path / "ran"
+    line = cache_line(1, 1).decode().strip()
+    tool.write_text(
+        f"#!/bin/sh\n[ -e {marker} ] || {{ : >{marker}; exit 3; }}\necho '{line}'; exec sleep 60\n"
+    )
+    tool.chmod(0o755)
+    monkeypatch.setattr(followers, "find_tool", lambda *_: tool)
+    facts = LogFacts()
+    follower = followers.JournalFollower("llama.service", facts)
+
+    def problem(now):
+        try:
+            follower.catch_up(now)
+        except Failed as error:
+            return error.health.reason
+        return None
+
+    try:
+        assert "exited with status 3" in eventually(lambda: problem(0))
+        assert problem(10)  # until the new one has lasted
+        assert eventually(lambda: facts.cache_hit_ratio) == 0.5
+        assert problem(20) is None
+    finally:
+        follower.close()
+
+
+def requests_in(build, name):
+    facts = LogFacts()
+    facts.feed(capture(build, name).encode())
+    return facts.take_requests()[None]
+
+
+@pytest.mark.parametrize(
+    ("build", "name", "speed", "read", "cached"),
+    [
+        ("b7423", "log-requests.txt", 70.21, 1, 5),
+        ("f5e6915-h100", "log-short-requests.txt", 246.04, 1, 1),
+        ("ik-8337e4c", "log-default.txt", 76.08, 5041, 0),
+    ],
+)
+def test_a_logged_request_has_the_speed_that_the_server_gives(build, name, speed, read, cached):
+    last = requests_in(build, name)[-1]
+    assert last.tokens / last.seconds == pytest.approx(speed, abs=0.01)
+    assert (last.prompt_tokens, last.cached_tokens, last.busy) == (read, cached, 1)
+
+
+@pytest.mark.parametrize(
+    ("build", "name"),
+    [
+        ("b5649", "log-requests.txt"),
+        ("0c1e570", "log-jsonl.jsonl"),
+        ("0c1e570", "log-long-generation-speculative.txt"),
+        ("b9222", "log-long-generation-speculative.txt"),
+    ],
+)
+def test_every_timed_request_of_a_log_is_found(build, name):
+    requests = requests_in(build, name)
+    assert len(requests) == capture(build, name).count("prompt eval time") > 0
+    assert bool(requests[-1].drafted) == ("speculative" in name)
+
+
+def test_requests_logged_before_hwmon_came_are_not_taken_for_new(tmp_path):
+    path, facts = tmp_path / "log", LogFacts()
+    follower, text = followers.FileFollower(str(path), facts), capture("b7423", "log-requests.txt")
+    path.write_text(text)
+    follower.catch_up(0)
+    assert facts.take_requests() == {None: []}
+    path.write_text(2 * text)
+    follower.catch_up(0)
+    assert facts.take_requests()[None]
+
+
+def test_the_model_s_buffers_are_those_of_the_last_load():
+    facts = LogFacts()
+    facts.feed(2 * capture("f5e6915-h100", "log-lv4-dense-partly-offloaded.txt").encode())
+    mebibytes = {name: size >> 20 for name, size in facts.model_buffers(None).items()}
+    assert mebibytes == {"CPU_Mapped": 1993, "CUDA0": 1759}

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hwmon.collectors.servers.watch.stall import COMPUTING_DISCOUNT, StallClock
 from hwmon.config.settings import Supervision
 from hwmon.supervisor.budget import Ledger
 from hwmon.supervisor.policy import Action, Observation, Phase, Reason, State, step
@@ -131,24 +130,3 @@ def test_stored_times_that_are_nonsense_or_in_the_future_do_no_harm():
     learned, ledger = {"restarts": {"s": ["x", None, float("nan"), 9e9], "t": 3}}, Ledger("s")
     assert ledger.recall(learned, 100, 0) == ledger.recall(learned, 200, 0) == (100,)
     assert Ledger("t").recall(learned, 100, 0) == ()
-
-
-@pytest.mark.parametrize(
-    ("rounds", "seconds"),
-    [
-        ([(2, False, 0, False)] * 9, 0),
-        ([(2, True, n, False) for n in range(1, 9)], 0),
-        ([(2, True, 0, False)] * 9, 18),
-        ([(60, True, 0, False)] * 9, 484),
-        ([(2, True, 0, True)] * 9, 18 / COMPUTING_DISCOUNT),
-        ([(2, True, 0, True, True)] * 150, 0),
-        ([(2, True, 0, True, True)] * 159, 18 / COMPUTING_DISCOUNT),
-        ([(2, True, 0, False, True)] * 9, 18),
-        ([(3600, True, 0, False)], 4),  # a suspend
-    ],
-)
-def test_the_stall_clock(rounds, seconds):
-    clock = StallClock()
-    for each in [(2, False, 0, False), *rounds]:
-        clock.update(*each)
-    assert clock.seconds == pytest.approx(seconds)

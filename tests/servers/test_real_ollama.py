@@ -3,47 +3,16 @@
 import contextlib
 import os
 import signal
-import subprocess
 
 import pytest
 
+from hwmon.collectors.servers.events import RequestFinished, RunBegan, Timing
+from hwmon.collectors.servers.target import Target
 from tests.servers.harness import PATIENCE, Supervised, Watcher, is_alive, living_descendants
-from tests.support.llama import Client
-from tests.support.running import Daemon, environment_with, eventually, free_port, hwmon
-from tests.support.tools import require_tool
+from tests.support.ollama import MODEL, ONE_THREAD, Ollama
+from tests.support.running import eventually
 
-MODEL = "random:latest"
-
-
-class Ollama(Client):
-    """The command that starts one on a free port, and a client for it."""
-
-    def __init__(self, home):
-        super().__init__(free_port())
-        self.command = [require_tool("ollama"), "serve"]
-        self._home = home
-        self.environment = environment_with(
-            HOME=home,
-            OLLAMA_MODELS=home / "models",
-            OLLAMA_HOST=f"127.0.0.1:{self.address}",
-            OLLAMA_NO_CLOUD=1,
-        )
-
-    def answers(self):
-        with contextlib.suppress(OSError):
-            return "version" in self.ask("/api/version", timeout=2)
-        return False
-
-    def add(self, model):
-        eventually(self.answers, PATIENCE)
-        (recipe := self._home / "Modelfile").write_text(f"FROM {model}\n")
-        create = [self.command[0], "create", MODEL, "-f", recipe]
-        subprocess.run(create, env=self.environment, check=True, capture_output=True)
-
-    def generate(self, tokens, keep_alive="10m"):
-        options = {"num_predict": tokens, "num_thread": 1}
-        body = {"model": MODEL, "prompt": "hi", "stream": False, "options": options}
-        return self.ask("/api/generate", body | {"keep_alive": keep_alive})["eval_count"]
+TOKENS = "decoded_tokens_total"
 
 
 @pytest.fixture
@@ -53,12 +22,8 @@ def ollama(tmp_path):
 
 @pytest.fixture
 def serving(ollama, tiny):
-    with subprocess.Popen(ollama.command, env=ollama.environment) as process:
-        try:
-            ollama.add(tiny)
-            yield process
-        finally:
-            process.terminate()  # killed, it would leave its runner behind
+    with ollama.serving(tiny) as process:
+        yield process
 
 
 def runners_of(pid):
@@ -82,20 +47,51 @@ def test_it_is_found_and_its_model_is_neither_loaded_nor_kept_loaded(ollama, ser
         seen = watcher.look(name)
         assert {sample.labels[0] for sample in watcher.samples} == {name}
         assert seen["process_resident_bytes"] > alone
-        assert not {"busy_slots", "decoded_tokens_total"} & set(seen)  # unknown, not zero
-        assert "only to the client" in watcher.health.reason
+        assert (seen["model_bytes"] > 0, seen["model_gpu_bytes"]) == (True, 0)
 
         ollama.generate(1, keep_alive="2s")
         eventually(lambda: model() == "" and not runners_of(serving.pid), PATIENCE, 0.2)
 
 
-def test_check_and_explain_say_that_its_speed_cannot_be_read(ollama, serving):
-    ollama.generate(5)
-    with Daemon("--pid", serving.pid, "--interval", 0.5) as daemon:
-        eventually(lambda: daemon.state_of("server") == "unsupported", PATIENCE)
-        check, explain = (hwmon(verb, "--daemon", daemon.address) for verb in ("check", "explain"))
-    assert "only to the client" in check.stdout
-    assert "does not show hwmon its speed" in explain.stdout.splitlines()[0]
+def generate_while_watched(ollama, watcher, tokens):
+    """Ollama's reply, and the event that hwmon made of it."""
+    watcher.until(lambda seen: seen["busy_slots"] == 0)
+    watcher.events.clear()
+    reply = ollama.reply(tokens)
+    watcher.until(lambda _: watcher.of_kind(RequestFinished))
+    return reply, watcher.of_kind(RequestFinished)[0]
+
+
+@pytest.mark.parametrize("own_engine", [False, True])
+def test_its_tokens_are_counted_by_its_runner_s_writes(ollama, tiny, own_engine):
+    ollama.environment["OLLAMA_NEW_ENGINE"] = str(int(own_engine))
+    with ollama.serving(tiny) as process, Watcher(Target("s", pid=process.pid)) as watcher:
+        ollama.generate(1)
+        before = watcher.until(lambda _: watcher.of_kind(RunBegan))[TOKENS]
+        (run,) = watcher.of_kind(RunBegan)
+        assert (run.kind, run.model) == ("ollama", MODEL)
+        assert ("--ollama-engine" in runners_of(process.pid)[0].cmdline()) == own_engine
+        reply, request = generate_while_watched(ollama, watcher, 1500)
+        assert (request.run, request.timing) == (run.run, Timing.WRITES)
+        assert 0 < request.tokens <= reply["eval_count"]
+        counted = watcher.until(lambda seen: not seen["busy_slots"])[TOKENS] - before
+        assert counted == pytest.approx(1500, rel=0.02)
+        for _ in range(10):
+            ollama.ask("/api/embed", {"model": MODEL, "input": ["a"] * 5, "options": ONE_THREAD})
+        assert watcher.watch_for(0.5)[-1][TOKENS] - before - counted < 10
+
+
+def test_a_runner_that_freezes_or_dies_in_the_middle_of_a_request(ollama, serving):
+    ollama.generate(1)
+    (runner,) = runners_of(serving.pid)
+    with Watcher(Target("s", pid=serving.pid)) as watcher:
+        watcher.until(lambda _: watcher.of_kind(RunBegan))
+        with contextlib.closing(ollama.open("/api/generate", ollama.request(30_000))):
+            watcher.until(lambda seen: seen[TOKENS] > 100)
+            runner.suspend()
+            assert watcher.until(lambda seen: seen["stalled_seconds"] > 0.5)["busy_slots"]
+            runner.kill()
+            assert watcher.until(lambda seen: seen["failed_models"])["up"]
 
 
 def test_back_after_sigkill_without_the_runner_that_outlives_it(ollama, tiny):

@@ -19,6 +19,7 @@ from hwmon.collectors.memory import bmc, dimm
 from hwmon.collectors.process import cgroup, numa
 from hwmon.collectors.servers.adapters import exposition, slots
 from hwmon.collectors.servers.discovery import launch, programs, unit
+from hwmon.collectors.servers.timing.polls import PollTimer
 from hwmon.collectors.servers.transport.client import Reply, objects
 from hwmon.collectors.servers.watch import logs
 from hwmon.config import schema
@@ -74,14 +75,17 @@ def _tool_output(data):
 
 
 def _server_reply(data):
-    logs.LogFacts().feed(data + b"\n")
+    facts = logs.LogFacts()
+    facts.feed(data + b"\n")
+    assert all(each.tokens >= 0 for child in facts.take_requests().values() for each in child)
     words = data.decode(errors="replace").split()
     launch.stated_endpoint(programs.recognise(words) or "llama", words, {})
     exposition.parse_metrics(Reply("/metrics", 200, data), "llamacpp:", ("n_decode_total",))
-    tracker = slots.SlotTracker()
+    tracker, timer = slots.SlotTracker(), PollTimer()
     for time, line in enumerate(data.splitlines()):
         before = tracker.tokens
-        tracker.update(objects(Reply("/slots", 200, line).json(list)), time)
+        tracker.update(objects(Reply("/slots", 200, line).json(list)))
+        timer.update(tracker.slots, time, time, time)
         assert tracker.tokens >= before
 
 

@@ -1,138 +1,224 @@
 """llama-server and ik_llama.cpp. Features are detected by the fields present, never by version."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 from hwmon.collectors.health import Unsupported
+from hwmon.collectors.servers.adapters.depth import Metrics, PromptSizer, deepest
 from hwmon.collectors.servers.adapters.exposition import parse_metrics, renamed
-from hwmon.collectors.servers.adapters.reading import LOADING, SLEEPING, Hints, Reading
-from hwmon.collectors.servers.adapters.slots import Slot, SlotTracker
-from hwmon.collectors.servers.transport.client import BadReply, Client, Refused, count, objects
-from hwmon.collectors.servers.watch.logs import LogFacts
-
-_METRICS = (
-    "n_decode_total",
-    "n_tokens_max",
-    "requests_processing",
-    "requests_deferred",
-    "prompt_tokens_total",
-    "prompt_tokens_cached_total",
-    "tokens_predicted_total",
-    "kv_cache_tokens",
-    "spec_decode_num_draft_tokens_total",
-    "spec_decode_num_accepted_tokens_total",
+from hwmon.collectors.servers.adapters.reading import (
+    Adapter,
+    Context,
+    Hints,
+    Model,
+    NotServing,
+    Readiness,
+    Reading,
+    vital_json,
 )
+from hwmon.collectors.servers.adapters.slots import SlotTracker
+from hwmon.collectors.servers.timing import llama as timing
+from hwmon.collectors.servers.timing.cpu import GLANCE_SECONDS, CpuGauge, cpu_seconds
+from hwmon.collectors.servers.transport.client import (
+    BadReply,
+    Client,
+    Refused,
+    Reply,
+    count,
+    objects,
+)
+
+_GAUGES = ("n_tokens_max", "requests_processing", "requests_deferred", "kv_cache_tokens")
+_METRICS = (*_GAUGES, *timing.TOTALS.values())
 _OFF = (404, 501)
-# Each poll of an idle server puts a line in its log, so after a while they thin out.
-ATTENTIVE_SECONDS = 60.0
-IDLE_POLL_SECONDS = 10.0
+_OWN_PROPS = ("model_path", "total_slots", "default_generation_settings", "is_sleeping")
+# While /slots shows work, it is proof enough of health.
+BUSY_PROPS_SECONDS = 30.0
+# With nothing else to show work, a gap of this share of the idle time lets any idle timer run out.
+SLEEPY_GAP_SHARE = 1 / 3
 
 
 class ModelGone(Refused):
     """A router cannot reach a model that it lists as loaded. It does not always see one die."""
 
 
-class Llama:
-    def __init__(
-        self,
-        client: Client,
-        clock: Callable[[], float],
-        log: LogFacts | None = None,
-        scrape_metrics: bool = True,
-        query: str = "",
-    ) -> None:
-        self._client, self._clock, self._log, self._query = client, clock, log, query
-        self._has_slots, self._has_metrics = True, scrape_metrics
-        self._tracker = SlotTracker()
-        self._metrics: dict[str, float] = {}
+class Props(NamedTuple):
+    state: Readiness
+    model: str = ""
+    build: str = ""
+    can_sleep: bool = False
+    is_llama: bool = True  # it has the fields that only llama-server gives
+
+
+def says_loading(reply: Reply) -> bool:
+    """A web server in front of a dead one answers 503 too, but with a page."""
+    return reply.status == 503 and not reply.body.lstrip().startswith(b"<")
+
+
+class Llama(Adapter):
+    kind = "llama"
+
+    def __init__(self, client: Client, context: Context, query: str = "") -> None:
+        """`query` names the model, for one that is asked through a router."""
+        super().__init__(client, context)
+        self._query, self._clock = query, context.clock
+        self._has_slots, self._has_metrics = True, context.scrape_metrics
+        self._tracker, self._sizer = SlotTracker(), PromptSizer(context.log)
+        self._timer, self._gauge = timing.LlamaTimer(), CpuGauge()
+        self._hints = Hints(self._clock())
+        self._props, self._props_time = Props(Readiness.LOADING), float("-inf")
+        self._metrics: Metrics = {}
         self._reading = Reading()
         self._asked: float | None = None
-        self._active = clock()
-        self._steps = self._unclaimed = 0.0
-        self._prompt_before: float | None = None
+        self._active = self._clock()
+        self._tasks: tuple[int | None, ...] = ()  # at the last poll
+        self._steps = self._unclaimed_steps = 0.0
         self._uncounted: float | None = None  # the server's total less hwmon's, when last idle
 
+    @classmethod
+    def recognises(cls, get: Callable[[str], Reply]) -> bool:
+        props = get("/props")
+        # LM Studio answers 200 to any path, with an error.
+        is_object = re.match(rb'\s*\{(?!\s*"error")', props.body)
+        return says_loading(props) or (props.status == 200 and bool(is_object))
+
     def poll(self, hints: Hints) -> Reading:
+        self._hints = hints
+        if not self._reading.busy or hints.now - self._props_time >= BUSY_PROPS_SECONDS:
+            self._ask_props()
+        if self._props.state is Readiness.READY and self._should_ask():
+            try:
+                self._reading = self._ask()
+            except BadReply as error:
+                self._blame(error)
+        props = self._props
+        if props.state is Readiness.LOADING:
+            self._reading = replace(self._reading, busy=0)
+            return Reading(Readiness.LOADING)
+        if props.state is Readiness.SLEEPING:
+            self._reading = replace(self._reading, busy=0, prefilling=0)
+        requests = self._timer.take(self._metrics, self._tracker)
+        model = Model(self.kind, props.model, props.build, hints.process, requests=requests)
+        return replace(self._reading, state=props.state, model=props.model, models=[model])
+
+    def glance(self) -> float | None:
+        """Polls between rounds, only while there is work whose timings are not in sight."""
+        process = self._hints.process
+        logged = process is not None and process.run in self._hints.logged_runs
+        loading = self._props.state is Readiness.LOADING
+        if logged or loading or not self._has_slots or timing.are_precise(self._metrics):
+            return None
+        now = self._clock()
+        working = self._gauge.is_working(self._cpu_seconds(), now)
+        if self._timer.polls.wants_poll(now, working):
+            # Falling asleep is work too, and /slots would wake it again.
+            if self._may_sleep() and not self._tracker.busy:
+                self._ask_props()
+            if self._props.state is Readiness.READY:
+                self._ask_slots(working)
+        return GLANCE_SECONDS if process or self._tracker.busy else None
+
+    def _cpu_seconds(self) -> float | None:
+        return cpu_seconds(self._hints.process.pid) if self._hints.process else None
+
+    def _blame(self, error: BadReply) -> None:
+        """A reply made no sense. Raises, unless the server has since begun to load or sleep."""
+        self._reading = replace(self._reading, busy=0)
+        self._ask_props()
+        if self._props.state is Readiness.READY:
+            raise error if self._props.is_llama else NotServing(error.health.reason)
+
+    def _ask_props(self) -> None:
+        self._props, self._props_time = self._read_props(), self._clock()
+
+    def _read_props(self) -> Props:
         if not self._query:
-            status = self._client.get("/health").status
-            if status == 503:
-                return Reading(LOADING)
-            if status != 200:
-                raise BadReply(f"/health answered {status}")
-        reply = self._client.get("/props" + self._query)
-        if reply.status == 503:
-            return Reading(LOADING)
+            health = self.client.get("/health")
+            if says_loading(health):
+                return Props(Readiness.LOADING)
+            if health.status != 200:
+                raise NotServing(f"/health answered {health.status}", health.status)
+        reply = self.client.get("/props" + self._query)
+        if says_loading(reply):
+            return Props(Readiness.LOADING)
         if self._query and reply.status == 400:  # the router has just unloaded it
             raise Refused
         if self._query and reply.status in (500, 502):
             raise ModelGone
-        props = {} if reply.status in _OFF else reply.json(dict)
-        model = os.path.basename(str(props.get("model_path") or props.get("model_alias") or ""))
-        if props.get("is_sleeping"):
-            return replace(self._reading, state=SLEEPING, model=model, busy=0, prefilling=0)
-        if self._should_ask(hints, props):
-            self._reading = self._ask()
-        return replace(self._reading, model=model)
+        # A gateway may hide /props. But if it has ever been there, this is another program.
+        hidden = reply.status in _OFF and not self._props.model
+        fields = {} if hidden else vital_json(reply)
+        return Props(
+            Readiness.SLEEPING if fields.get("is_sleeping") else Readiness.READY,
+            os.path.basename(str(fields.get("model_path") or fields.get("model_alias") or "")),
+            str(fields.get("build_info") or ""),
+            can_sleep="is_sleeping" in fields,
+            is_llama=any(name in fields for name in _OWN_PROPS),
+        )
 
-    def _should_ask(self, hints: Hints, props: dict[str, Any]) -> bool:
+    def _may_sleep(self) -> bool:
+        return self._props.can_sleep and self._hints.sleeps is not False
+
+    def _should_ask(self) -> bool:
         """/slots, and on some builds /metrics, restart the server's idle timer."""
-        if self._reading.busy or self._reading.queued or hints.working:
+        hints = self._hints
+        at_work = self._reading.busy or self._reading.queued or self._tracker.busy or hints.working
+        if at_work or not self._may_sleep():
             return True
-        sleeps = hints.sleeps if "is_sleeping" in props else False
-        if sleeps is not False and "prompt_tokens_cached_total" in self._metrics:
-            return bool(self._scrape().get("requests_processing"))  # harmless on these builds
+        if "prompt_tokens_cached_total" in self._metrics:  # builds with this let /metrics by
+            return bool(self._scrape().get("requests_processing"))
         if self._asked is None:
             return True
-        idle, waited = hints.now - self._active, hints.now - self._asked
-        if sleeps is False:
-            return hints.working is None or idle < ATTENTIVE_SECONDS or waited >= IDLE_POLL_SECONDS
-        if sleeps and hints.working is not None:
+        if hints.sleeps and hints.working is not None:
             return False
-        # Nothing else shows work. Ever longer gaps let an idle timer of any length run out.
-        return waited >= idle / 3
+        return hints.now - self._asked >= SLEEPY_GAP_SHARE * (hints.now - self._active)
 
-    def _scrape(self) -> dict[str, float]:
+    def _scrape(self) -> Metrics:
         if not self._has_metrics:
             return {}
-        reply = self._client.get("/metrics" + self._query)
+        reply = self.client.get("/metrics" + self._query)
         self._has_metrics = reply.status not in _OFF
         return parse_metrics(reply, "llamacpp:", _METRICS) if reply.status == 200 else {}
 
+    def _ask_slots(self, working: bool | None) -> None:
+        sent = self._clock()
+        reply = self.client.get("/slots" + self._query)
+        now, cpu = self._clock(), self._cpu_seconds()
+        self._has_slots = reply.status not in _OFF or bool(self._tracker.slots)
+        if self._has_slots:
+            self._tracker.update(objects(reply.json(list)), working)
+            self._timer.polls.update(self._tracker.slots, sent, now, cpu)
+
     def _ask(self) -> Reading:
         tracker, first = self._tracker, self._asked is None
-        tasks_before, was_decoding = tracker.tasks, any(slot.counted for slot in tracker.busy)
         if self._has_slots:
-            reply = self._client.get("/slots" + self._query)
-            self._has_slots = reply.status not in _OFF
-            if self._has_slots:
-                tracker.update(objects(reply.json(list)), self._clock())
+            self._ask_slots(self._hints.working)
         self._asked = self._clock()
+        tracker.end_round(self._asked)
         before = self._metrics
-        changed = tracker.busy or self._reading.busy or tracker.tasks != tasks_before
+        has_worked = bool(tracker.busy or self._reading.busy or tracker.tasks != self._tasks)
+        self._tasks = tracker.tasks
         # Scraping resets two of the server's gauges for other scrapers, so do it only for a reason.
-        if changed or first or not self._has_slots:
+        if has_worked or first or not self._has_slots:
             self._metrics = self._scrape()
-        reading = (
-            self._from_slots(before, was_decoding) if self._has_slots else self._from_metrics()
-        )
+        reading = self._from_slots(before) if self._has_slots else self._from_metrics()
         if first and any(not slot.counted and slot.decoded for slot in tracker.busy):
             # The request's tokens so far are counted by the next poll, and are no burst of speed.
             for name in ("tokens", "steps"):
                 reading.totals.pop(name, None)
-        if reading.busy or tracker.tasks != tasks_before:
+        if has_worked or reading.busy:
             self._active = self._asked
         reading.queued = count(self._metrics.get("requests_deferred"))
-        reading.totals |= renamed(
-            self._metrics,
-            drafted="spec_decode_num_draft_tokens_total",
-            accepted="spec_decode_num_accepted_tokens_total",
-        )
-        reading.progress = (tracker.tasks, self._metrics.get("n_decode_total"))
+        drafts = {name: timing.TOTALS[name] for name in ("drafted", "accepted")}
+        reading.totals |= renamed(self._metrics, **drafts)
+        counts = [slot.decoded for slot in tracker.slots]
+        reading.progress = (tracker.tasks, counts, self._metrics.get("n_decode_total"))
         return reading
 
-    def _from_slots(self, before: dict[str, float], was_decoding: bool) -> Reading:
+    def _from_slots(self, before: Metrics) -> Reading:
         tracker, busy = self._tracker, self._tracker.busy
         if not busy:
             self._add_unseen_tokens()
@@ -140,27 +226,36 @@ class Llama:
             "tokens": tracker.tokens,
             "decode_seconds": round(tracker.decode_seconds, 3),
         }
-        passes, self._tracker.passes = tracker.passes, 0
-        if not tracker.speculative:
-            self._steps += passes
-            totals["steps"] = self._steps
-        elif "n_decode_total" in before and "n_decode_total" in self._metrics:
-            made = max(self._metrics["n_decode_total"] - before["n_decode_total"], 0)
-            # Prefill batches are passes too. But decode may have begun a poll before it showed.
-            decoding = passes or was_decoding
-            self._steps += made + self._unclaimed if decoding else 0
-            self._unclaimed = made if busy and not decoding else 0
+        if self._count_steps(before):
             totals["steps"] = self._steps
         if tracker.shows_prefill:
             totals["prompt"] = tracker.prefilled
         else:
             totals |= renamed(self._metrics, prompt="prompt_tokens_total")
-        reading = Reading(
-            busy=len(busy), prefilling=sum(not s.counted for s in busy), totals=totals
-        )
-        self._size_prompts(busy, before)
-        reading.context, reading.context_ceiling = self._depth(busy)
+        prefilling = sum(not slot.counted for slot in busy)
+        reading = Reading(busy=len(busy), prefilling=prefilling, totals=totals)
+        self._sizer.update(busy, before, self._metrics)
+        reading.context, reading.context_ceiling = deepest(busy, self._metrics)
         return reading
+
+    def _count_steps(self, before: Metrics) -> bool:
+        """False if forward passes cannot be counted: with drafts, only /metrics has them."""
+        tracker = self._tracker
+        passes, tracker.passes = tracker.passes, 0
+        if not tracker.speculative:
+            self._steps += passes
+            return True
+        if "n_decode_total" not in before or "n_decode_total" not in self._metrics:
+            return False
+        made = max(self._metrics["n_decode_total"] - before["n_decode_total"], 0)
+        # Prefill batches are passes too. But decode may have begun a poll before it showed.
+        was_decoding = (self._reading.busy or 0) > (self._reading.prefilling or 0)
+        if passes or was_decoding:
+            self._steps += made + self._unclaimed_steps
+            self._unclaimed_steps = 0
+        else:
+            self._unclaimed_steps = made if tracker.busy else 0
+        return True
 
     def _add_unseen_tokens(self) -> None:
         """The server's own total, which moves when requests end, has those between polls too."""
@@ -170,36 +265,6 @@ class Llama:
         if self._uncounted is not None:
             self._tracker.tokens = max(self._tracker.tokens, int(finished - self._uncounted))
         self._uncounted = finished - self._tracker.tokens
-
-    def _size_prompts(self, busy: list[Slot], before: dict[str, float]) -> None:
-        """Work out prompt lengths on builds whose /slots does not give the depth."""
-        read = self._metrics.get("prompt_tokens_total")
-        record = self._metrics.get("n_tokens_max", 0)
-        for slot in busy:
-            logged = self._log.prompt_tokens(slot.task) if self._log else None
-            if logged is not None:
-                slot.prompt, slot.prompt_exact = logged, True
-            elif slot.prompt_exact or not slot.counted:
-                continue
-            elif len(busy) == 1 and record > before.get("n_tokens_max", record):
-                slot.prompt, slot.prompt_exact = max(int(record) - slot.counted, 0), True
-            elif slot.prompt is None and read is not None and self._prompt_before is not None:
-                slot.prompt = max(int(read - self._prompt_before), 0)  # misses a cached prefix
-        if all(slot.counted for slot in busy):
-            self._prompt_before = read
-
-    def _depth(self, busy: list[Slot]) -> tuple[int | None, int | None]:
-        if not busy:
-            return 0, None
-        if all(slot.depth is not None for slot in busy):
-            return max(slot.depth or 0 for slot in busy), None
-        if "kv_cache_tokens" in self._metrics:  # ik_llama.cpp
-            return int(self._metrics["kv_cache_tokens"]), None
-        depth = max((slot.prompt or 0) + slot.counted for slot in busy)
-        if all(slot.prompt_exact for slot in busy):
-            return depth, None
-        ceiling = count(self._metrics.get("n_tokens_max")) or busy[0].capacity
-        return depth, max(ceiling, depth) if ceiling else None
 
     def _from_metrics(self) -> Reading:
         """Without /slots. Passes are tokens only with one request, no drafts and no prefill."""

@@ -1,65 +1,56 @@
-"""Tells one kind of server from another, with requests that are harmless on all of them."""
-
-from collections.abc import Callable
+"""Tells one kind of server from another. A new kind is one module, and one line here."""
 
 from hwmon.collectors.health import Denied
+from hwmon.collectors.servers.adapters.generic import Generic
 from hwmon.collectors.servers.adapters.llama import Llama
-from hwmon.collectors.servers.adapters.proxies import LlamaSwap, Ollama, Router
-from hwmon.collectors.servers.adapters.reading import Adapter
+from hwmon.collectors.servers.adapters.ollama import Ollama
+from hwmon.collectors.servers.adapters.proxies import LlamaSwap, Router
+from hwmon.collectors.servers.adapters.reading import Adapter, Context, NotServing
 from hwmon.collectors.servers.adapters.sglang import Sglang
 from hwmon.collectors.servers.adapters.vllm import Vllm
-from hwmon.collectors.servers.transport.client import Client
-from hwmon.collectors.servers.transport.endpoint import Endpoint
-from hwmon.collectors.servers.watch.logs import LogFacts
+from hwmon.collectors.servers.transport.client import Client, Reply
+
+# They are tried in this order.
+ADAPTERS: list[type[Adapter]] = [
+    Router,
+    Llama,
+    LlamaSwap,
+    Ollama,
+    Vllm,
+    Sglang,
+    Generic,
+]
 
 
-def identify(client: Client) -> str:
-    denied = None
-    try:
-        props = client.get("/props")
-        if props.status == 503 or (props.status == 200 and props.body.lstrip().startswith(b"{")):
-            return "llama"
-    except Denied as error:  # SGLang guards every path but its metrics
-        denied = error
-    for path, marker, kind in (
-        ("/running", b'"running"', "llama-swap"),
-        ("/api/version", b'"version"', "ollama"),
-        ("/metrics", b"vllm:", "vllm"),
-        ("/metrics", b"sglang:", "sglang"),
-        ("/get_model_info", b'"model_path"', "sglang"),
-    ):
-        try:
-            reply = client.get(path)
-        except Denied:
-            continue
-        if reply.status == 200 and marker in reply.body:
-            return kind
-    if denied:
-        raise denied
-    return "llama"
+class _Probe:
+    """Asks for each path once, and notes what was refused for want of a key."""
+
+    def __init__(self, client: Client) -> None:
+        self.replies: dict[str, Reply] = {}
+        self.denied: Denied | None = None
+        self._client = client
+
+    def get(self, path: str) -> Reply:
+        if path not in self.replies:
+            try:
+                self.replies[path] = self._client.get(path)
+            except Denied as error:  # SGLang guards every path but its metrics
+                self.denied = self.denied or error
+                self.replies[path] = Reply(path, 401, b"")
+        return self.replies[path]
 
 
-def make_adapter(
-    kind: str | None,
-    client: Client,
-    clock: Callable[[], float],
-    log: LogFacts,
-    scrape_metrics: bool,
-    runners: Callable[[], dict[int, Endpoint]],
-) -> Adapter | None:
-    """The adapter for a server; None while it is loading, when a router cannot be told apart."""
-    kind = kind or identify(client)
-    if kind == "vllm":
-        return Vllm(client)
-    if kind == "sglang":
-        return Sglang(client)
-    if kind == "ollama":
-        return Ollama(client, clock, runners)
-    if kind == "llama-swap":
-        return LlamaSwap(client, clock, scrape_metrics)
-    props = client.get("/props")
-    if props.status == 503:
-        return None
-    if props.status == 200 and props.json(dict).get("role") == "router":
-        return Router(client, clock, scrape_metrics)
-    return Llama(client, clock, log, scrape_metrics)
+def make_adapter(kind: str | None, client: Client, context: Context) -> Adapter:
+    """The adapter for a server of a known kind, or of whatever kind it turns out to be."""
+    probe = _Probe(client)
+    if kind is not None:
+        *special, usual = [each for each in ADAPTERS if each.kind == kind] or [Generic]
+        chosen = next((each for each in special if each.recognises(probe.get)), usual)
+        return chosen(client, context)
+    found = next((each for each in ADAPTERS if each.recognises(probe.get)), None)
+    if probe.denied and found in (None, Generic):
+        raise probe.denied
+    if found is None:
+        status = probe.get("/health").status
+        raise NotServing(f"/health answered {status}, and no reply is a known server's", status)
+    return found(client, context)

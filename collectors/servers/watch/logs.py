@@ -1,71 +1,133 @@
-"""Numbers from a server's log. No line is kept: it may hold a prompt."""
+"""Figures from a server's log. Lines may hold prompts, so only the last few are kept, in memory."""
 
-import os
 import re
-import stat
-import subprocess
 import threading
+from collections import deque
 from collections.abc import Callable
 
-from hwmon.collectors.health import Failed
-from hwmon.collectors.host.command import end_helper, find_tool, tool_environment
+from hwmon.collectors.sample import printable
+from hwmon.collectors.servers.timing.log import LogTimer
+from hwmon.collectors.servers.timing.request import Request
 
 CACHE_PATTERN = r"moe-cache:.{0,80}?hits=\s*(?P<hits>\d+)\b.{0,80}?misses=\s*(?P<misses>\d+)"
 MAX_LINE_BYTES = 2048
-MAX_BYTES_PER_READ = 1 << 20
-_DRAFTS = re.compile(r"draft acceptance.{0,30}\(\s*(\d{1,15}) accepted /\s*(\d{1,15}) generated")
+LAST_LINES = 40
+MAX_REMEMBERED = 256  # children, and tasks of each
+MAX_BUFFERS = 64
+MIB = 1 << 20
 _PROMPT = re.compile(r"task (\d{1,15}) \| new prompt,.*(?:task\.n|n_prompt)_tokens = (\d{1,15})")
 _CHILD = re.compile(r"\[\s*(\d{1,5})\] ")  # a router leads its children's lines with their ports
-MAX_REMEMBERED = 256
+_BUFFER = re.compile(r"load_tensors: +(\S{1,40})(?: model)? buffer size = *(\d{1,9}\.\d{1,6}) MiB")
+
+
+class _ChildLog:
+    """What one process has logged."""
+
+    def __init__(self) -> None:
+        self.timer = LogTimer()
+        self.lookups = (0.0, 0.0)  # the expert cache's hits and misses
+        self.buffers: dict[str, int] = {}
+        self.past_main_model = False
 
 
 class LogFacts:
+    """One thread may feed it while another asks."""
+
     def __init__(self, cache_pattern: str = CACHE_PATTERN) -> None:
         self.totals: dict[str, float] = {}
         self.cache_hit_ratio: float | None = None
         self._cache = re.compile(cache_pattern)
-        self._lookups: dict[str, tuple[float, float]] = {}  # hits and misses, by child
+        self._children: dict[int | None, _ChildLog] = {}  # by port; None is the server itself
         self._prompts: dict[int, int] = {}
         self._unfinished: dict[int, bytes] = {}
+        self._last_lines: deque[str] = deque(maxlen=LAST_LINES)
+        self._lock = threading.Lock()
 
     def feed(self, data: bytes, stream: int = 0) -> None:
         *lines, rest = (self._unfinished.get(stream, b"") + data).split(b"\n")
         self._unfinished[stream] = rest[:MAX_LINE_BYTES]
-        for line in lines:
-            self._read_line(line[:MAX_LINE_BYTES].decode(errors="replace"))
+        with self._lock:
+            for line in lines:
+                text = line[:MAX_LINE_BYTES].decode(errors="replace")
+                self._last_lines.append(text)
+                self._read_line(text)
+
+    def last_lines(self) -> tuple[str, ...]:
+        """As they were written: whoever shows them must take out keys and prompts."""
+        with self._lock:
+            return tuple(self._last_lines)
+
+    def take_requests(self) -> dict[int | None, list[Request]]:
+        """Those that have ended since last time, by the port of the child that served them."""
+        with self._lock:
+            return {port: child.timer.take() for port, child in self._children.items()}
+
+    def model_buffers(self, port: int | None) -> dict[str, int]:
+        """Bytes of weights by the name of their buffer, such as CUDA0. Often needs -lv 4."""
+        with self._lock:
+            return dict(self._children[port].buffers) if port in self._children else {}
 
     def prompt_tokens(self, task: int | None) -> int | None:
         return None if task is None else self._prompts.get(task)
 
     def forget_process(self) -> None:
-        self._prompts, self._lookups, self.cache_hit_ratio = {}, {}, None
+        with self._lock:
+            self._prompts, self.cache_hit_ratio = {}, None
+            for child in self._children.values():
+                child.timer, child.lookups = LogTimer(), (0, 0)
+
+    def _child(self, line: str) -> _ChildLog:
+        lead = _CHILD.match(line)
+        port = int(lead[1]) if lead else None
+        if port not in self._children:
+            if len(self._children) >= MAX_REMEMBERED:
+                del self._children[next(iter(self._children))]
+            self._children[port] = _ChildLog()
+        return self._children[port]
 
     def _read_line(self, line: str) -> None:
+        child = self._child(line)
         if match := self._cache.search(line):
-            child = _CHILD.match(line)
             fields = {name: _number(text) for name, text in match.groupdict().items()}
-            self._read_cache(child[1] if child else "", fields)
-        elif match := _DRAFTS.search(line):
-            self.totals = self.totals | {
-                "accepted": self.totals.get("accepted", 0) + int(match[1]),
-                "drafted": self.totals.get("drafted", 0) + int(match[2]),
-            }
+            self._read_cache(child, fields)
         elif match := _PROMPT.search(line):
             prompts = [*self._prompts.items(), (int(match[1]), int(match[2]))]
             self._prompts = dict(prompts[-MAX_REMEMBERED:])
+        elif "load" in line:
+            _read_load(child, line)
+        else:
+            # Under --log-jsonl, a message of several lines is one line with escapes.
+            for part in line.split("\\n") if line.startswith("{") else (line,):
+                if drafts := child.timer.read(part):
+                    self._count_drafts(*drafts)
 
-    def _read_cache(self, child: str, fields: dict[str, float | None]) -> None:
+    def _count_drafts(self, accepted: int, drafted: int) -> None:
+        self.totals = {
+            "accepted": self.totals.get("accepted", 0) + accepted,
+            "drafted": self.totals.get("drafted", 0) + drafted,
+        }
+
+    def _read_cache(self, child: _ChildLog, fields: dict[str, float | None]) -> None:
         hits, misses, percent = (fields.get(name) for name in ("hits", "misses", "percent"))
         if hits is not None and misses is not None:  # totals since start, so take differences
-            old_hits, old_misses = self._lookups.get(child, (0, 0))
+            (old_hits, old_misses), child.lookups = child.lookups, (hits, misses)
             restarted = hits < old_hits or misses < old_misses
             hit, missed = (hits, misses) if restarted else (hits - old_hits, misses - old_misses)
-            lookups = [*self._lookups.items(), (child, (hits, misses))]
-            self._lookups = dict(lookups[-MAX_REMEMBERED:])
             if hit + missed:
                 self.cache_hit_ratio = round(hit / (hit + missed), 4)
         elif percent is not None and percent <= 100:
             self.cache_hit_ratio = percent / 100
+
+
+def _read_load(child: _ChildLog, line: str) -> None:
+    if "loading model '" in line or "llm_load_tensors: ggml ctx size" in line:  # the latter: ik
+        child.timer, child.buffers, child.past_main_model = LogTimer(), {}, False
+    elif "loading draft model" in line:
+        child.past_main_model = True
+    elif (match := _BUFFER.search(line)) and not child.past_main_model:
+        name, size = printable(match[1]), round(float(match[2]) * MIB)
+        if size and len(child.buffers) < MAX_BUFFERS:  # --fit prints zeros, for a trial load
+            child.buffers[name] = child.buffers.get(name, 0) + size
 
 
 def _number(text: str | None) -> float | None:
@@ -83,54 +145,3 @@ def pump(descriptor: int, sink: Callable[[bytes], None], name: str) -> threading
     thread = threading.Thread(target=drain, name=name, daemon=True)
     thread.start()
     return thread
-
-
-class FileFollower:
-    """Reads what has been added to a file, through rotation and truncation."""
-
-    def __init__(self, path: str, facts: LogFacts) -> None:
-        self._path, self._facts = path, facts
-        self._inode, self._offset = 0, 0
-
-    def catch_up(self) -> None:
-        descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode):
-                raise Failed(f"{self._path} is not a regular file", "Correct the server's `log`.")
-            if status.st_ino != self._inode or status.st_size < self._offset:
-                self._inode, self._offset = status.st_ino, 0
-            start = max(self._offset, status.st_size - MAX_BYTES_PER_READ)
-            data = os.pread(descriptor, MAX_BYTES_PER_READ, start)
-        finally:
-            os.close(descriptor)
-        self._offset = start + len(data)
-        self._facts.feed(data)
-
-    def close(self) -> None:
-        """Nothing is held between reads."""
-
-
-class JournalFollower:
-    def __init__(self, unit: str, facts: LogFacts) -> None:
-        self._command = ["--follow", "--lines=0", "--quiet", "--output=cat", f"--unit={unit}"]
-        self._facts = facts
-        self._process: subprocess.Popen[bytes] | None = None
-
-    def catch_up(self) -> None:
-        """Starts journalctl once. It exits at once if this user may not read the journal."""
-        if self._process is None:
-            self._process = subprocess.Popen(
-                [find_tool("journalctl", "systemd"), *self._command],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env=tool_environment(),
-            )
-            assert self._process.stdout
-            pump(os.dup(self._process.stdout.fileno()), self._facts.feed, "journal")
-        self._process.poll()
-
-    def close(self) -> None:
-        if self._process:
-            end_helper(self._process)

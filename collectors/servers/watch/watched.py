@@ -1,228 +1,306 @@
-"""One server over time: its process, its answers and its log, brought together as samples."""
+"""One server over time: its process, its answers and its log, brought together each round."""
 
+import contextlib
 from collections.abc import Iterator
 
+from hwmon.collectors.event import Event
 from hwmon.collectors.health import Failed, Unavailable, Unsupported
 from hwmon.collectors.host.clock import Clock
-from hwmon.collectors.sample import Sample, printable
+from hwmon.collectors.host.procfs import FROZEN
+from hwmon.collectors.sample import Sample
 from hwmon.collectors.servers import metrics
-from hwmon.collectors.servers.adapters.reading import LOADING, SLEEPING, Hints, Reading, Totals
+from hwmon.collectors.servers.adapters.reading import Hints, Reading
 from hwmon.collectors.servers.discovery import launch
 from hwmon.collectors.servers.discovery.locator import Locator
+from hwmon.collectors.servers.discovery.network.reach import listeners_of
+from hwmon.collectors.servers.events import RequestFinished
 from hwmon.collectors.servers.target import Target
-from hwmon.collectors.servers.transport.client import Refused, Silent
+from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.collectors.servers.watch.activity import Activity
-from hwmon.collectors.servers.watch.logs import FileFollower, JournalFollower, LogFacts
+from hwmon.collectors.servers.watch.followers import (
+    FileFollower,
+    Follower,
+    JournalFollower,
+    OpenFileFollower,
+)
+from hwmon.collectors.servers.watch.logs import LogFacts
+from hwmon.collectors.servers.watch.pacing import Pacing
 from hwmon.collectors.servers.watch.poller import Outcome, Poller
-from hwmon.collectors.servers.watch.stall import StallClock
+from hwmon.collectors.servers.watch.runs import Runs
+from hwmon.collectors.servers.watch.series import ServerSeries
+from hwmon.collectors.servers.watch.state import (
+    LOADS,
+    Answer,
+    Observation,
+    Phase,
+    Process,
+    State,
+    Work,
+    step,
+)
 
 SILENT_SECONDS = 5.0
-_FROZEN, _RUNNABLE = ("T", "t"), "R"  # states in /proc/PID/stat
+# Loading servers have other ports open too, so the addresses tried are named only after this.
+UNCLEAR_SECONDS = 3.0
+_RUNNABLE = "R"  # a state in /proc/PID/stat
+_NOTHING_LISTENS = (Answer.PENDING, Answer.NO_ADDRESS, Answer.REFUSED)
+_OUT_OF_REACH = (
+    "the server listens in another network namespace, at no address that hwmon can reach",
+    "Publish its port, or have it listen on 0.0.0.0 inside its container.",
+)
+_SERVES = (Answer.READY, Answer.SLEEPING)
 
 
 class Watch:
     def __init__(
         self, target: Target, locator: Locator, clock: Clock, log: LogFacts | None
     ) -> None:
-        self.target = target
-        self.locator = locator
+        """`log` is given for a child of hwmon, whose output the supervisor feeds to it."""
+        self.target, self.locator = target, locator
         self.problem: Exception | None = None
         self.has_served = False
         self.last_alive = self._time = clock.now()
-        self._clock = clock
+        self._clock, self._elapsed = clock, 0.0
         self._log = log or LogFacts(target.cache_pattern)
-        self._follower: FileFollower | JournalFollower | None = None
+        self._named_log: Follower | None = None
         if target.log:
-            self._follower = FileFollower(target.log, self._log)
+            self._named_log = FileFollower(target.log, self._log)
         elif target.unit:
-            self._follower = JournalFollower(target.unit, self._log)
-        self._totals = Totals()
+            self._named_log = JournalFollower(target.unit, self._log)
+        self._found_log: Follower | None = None
+        self._runs = Runs(target.name, self._log, self._time)
+        self._series = ServerSeries(target.name, self._log)
         self._load_seconds: float | None = None
-        self._poller = Poller(target, self.locator, self._log, clock.now)
-        self._reading: Reading | None = None
-        self._forget_process()
+        self._poller = Poller(target, locator, self._log, clock.now)
+        self._start_afresh()
 
-    def _forget_process(self) -> None:
-        self._was_ready = self._refused = self._timed_out = False
-        self._loading_since: float | None = None
-        self._load_is_certain = self._load_is_timed = False
-        self._stall = StallClock()
-        self._activity = Activity()
+    def _start_afresh(self) -> None:
+        self._state = State()
+        self._outcome = Outcome(Answer.PENDING)
+        self._addresses: tuple[Endpoint, ...] = ()
+        self._activity, self._pacing = Activity(), Pacing(self._time)
+        self._load_began: float | None = None
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        """The address at which the server answers."""
+        return self._poller.endpoint
+
+    @property
+    def failed_models(self) -> int:
+        """How many of a proxy's children it holds to have died."""
+        reading = self._outcome.reading
+        return (reading and reading.failed_models) or 0
+
+    def last_lines(self) -> tuple[str, ...]:
+        """The end of the log, as it was written."""
+        self._read_log()
+        return self._log.last_lines()
 
     def begin(self) -> None:
-        """Look at the process, and send a poll unless one is still out."""
+        """Look at the process, and send a poll if one is due and none is still out."""
         now = self._clock.now()
         self._elapsed, self._time = now - self._time, now
         self._take(self._poller.outcome(0))
-        known = self.locator.main is not None
-        listening = self._reading is not None or self._timed_out or self._poller.waiting
-        changed = self.locator.update(now, listening)
-        # A URL's process is found only once it listens; that is no new server.
-        if changed and (known or not listening):
-            self._poller.stop()
-            self._poller = Poller(self.target, self.locator, self._log, self._clock.now)
-            self._reading, self.problem = None, None
-            self._forget_process()
-            if known:
-                self._log.forget_process()
-        main = self.locator.main
+        self._follow_process(now)
+        poller, main = self._poller, self.locator.main
         if main:
             self.last_alive = now
-        self._activity.measure(self.locator.pids if main and not main.is_relay else (), now)
-        if self.locator.endpoint and not self._poller.waiting:
-            self._poller.begin(self._hints(now))
+        self._activity.measure(
+            self.locator.pids if main and not main.is_relay else (),
+            now,
+            in_doubt=self._outcome.answer not in _SERVES or self._state.still_seconds > 0,
+            polled=self._outcome.answer not in _NOTHING_LISTENS,
+        )
+        if poller.endpoint is None:
+            self._addresses = self.locator.addresses()
+            if not self._addresses and not poller.waiting:
+                self._take(Outcome(Answer.NO_ADDRESS))
+                return
+        if not poller.waiting and self._pacing.is_due(now, self._activity.working):
+            self._pacing.note_poll(now, self._activity.working)
+            poller.begin(self._hints(now), self._addresses)
+
+    def _follow_process(self, now: float) -> None:
+        was_known = self.locator.main is not None
+        listening = self._outcome.answer not in _NOTHING_LISTENS or self._poller.waiting
+        if not self.locator.update(now, listening):
+            return
+        # A URL's process is found only once it listens; that is no new server.
+        if was_known or not listening:
+            self._poller.stop()
+            recognised = self._poller.was_recognised
+            self._poller = Poller(self.target, self.locator, self._log, self._clock.now, recognised)
+            self._start_afresh()
+        if was_known:
+            self._read_log()
+            self._log.forget_process()
+            self._series.forget_process()
+        if self.locator.main and not (self._named_log or self.target.command):
+            self._find_log()
+
+    def _find_log(self) -> None:
+        if self._found_log:
+            self._found_log.close()
+        self._found_log = None
+        if (descriptor := self.locator.open_log()) is not None:
+            self._found_log = OpenFileFollower(descriptor, self._log)
+        elif unit := self.locator.journal_unit():
+            self._found_log = JournalFollower(unit, self._log)
 
     def _hints(self, now: float) -> Hints:
-        main, workers = self.locator.main, self._activity.take_workers()
+        main, workers = self.locator.main, frozenset(self._activity.take_workers())
         # An unknown program that rests may only be passing requests on.
-        working = bool(workers) if main and main.kind else bool(workers) or None
-        runners = self._poller.runners() if workers else {}
-        resting = frozenset(place.port for pid, place in runners.items() if pid not in workers)
-        return Hints(now, working, self.locator.sleeps(), resting)
+        in_sight = bool(workers or (main and main.kind))
+        return Hints(
+            now,
+            workers if in_sight else None,
+            self.locator.sleeps(),
+            main if main and not main.is_relay else None,
+            self.locator.runners(),
+            self._runs.logged,
+        )
 
     def _take(self, outcome: Outcome | None) -> None:
         if outcome is None:
             return
-        self._refused, self._timed_out = isinstance(outcome, Refused), isinstance(outcome, Silent)
-        if isinstance(outcome, Reading):
-            self._reading, self.problem = outcome, outcome.problem
-            self._was_ready |= outcome.state != LOADING
-        elif not self._timed_out:
-            self._reading, self.problem = None, None if self._refused else outcome
+        if outcome.answer in _NOTHING_LISTENS and self._listens_out_of_reach():
+            outcome = Outcome(Answer.OUT_OF_REACH, problem=Unsupported(*_OUT_OF_REACH))
+        if outcome.answer is Answer.SILENCE:  # what it last said is still the best guess
+            outcome = outcome._replace(reading=self._outcome.reading)
+        elif outcome.answer in _SERVES and outcome.reading:
+            self._end_load()
+            self._runs.update(outcome.reading.models, self._time, self._load_seconds)
+        elif outcome.answer is not Answer.GARBAGE:
+            models = outcome.reading.models if outcome.reading else ()
+            self._runs.update(models, self._time, self._load_seconds)
+        if not _is_idle(outcome) or _progress(outcome.reading) != _progress(self._outcome.reading):
+            self._pacing.note_activity(self._time)
+        self._outcome = outcome
 
-    def finish(self, timeout: float) -> Iterator[Sample]:
+    def _listens_out_of_reach(self) -> bool:
+        main = self.locator.main
+        return bool(main and main.kind and not main.shares_network() and listeners_of(main))
+
+    def finish(self, timeout: float) -> Iterator[Sample | Event]:
+        """Wait a little for the poll, and give this round's samples and events."""
         self._take(self._poller.outcome(timeout))
-        name, reading = self.target.name, self._reading
-        waited = self._clock.now() - self._poller.began if self._poller.waiting else 0
-        silent = self._timed_out or waited >= SILENT_SECONDS
-        loading = self._loading()
-        self._time_load(loading, silent)
-        self.has_served |= self._was_ready
-        self._run_stall_clock(loading, silent or waited >= self._elapsed > 0)
-        unit = self.locator.unit
-        yield from metrics.UP.if_known(self._up(loading, silent), name)
-        yield metrics.LOADING.sample(int(loading), name)
-        yield metrics.STALLED.sample(round(self._stall.seconds, 1), name)
-        yield from metrics.LOAD_SECONDS.if_known(self._load_seconds, name)
+        seen = self._observe()
+        self._state = state = step(self._state, seen)
+        self.has_served |= state.has_served
+        if state.phase in LOADS:
+            self._begin_load(seen)
+        if seen.process is Process.FROZEN:
+            self._pacing.note_activity(self._time)
+        may_be_loading = state.phase is Phase.STARTING and state.resting_seconds < UNCLEAR_SECONDS
+        log_problem = self._read_log()
+        self.problem = (None if may_be_loading else self._outcome.problem) or log_problem
+        for event in self._runs.events(self._time):
+            if isinstance(event, RequestFinished):
+                self._series.count(event)
+            yield event
+        yield from self._samples(is_stale=seen.answer is Answer.SILENCE)
+
+    def _samples(self, is_stale: bool) -> Iterator[Sample]:
+        reading, main, unit = self._outcome.reading, self.locator.main, self.locator.unit
+        yield from self._series.of_state(self._state, self._load_seconds)
         if unit:
-            yield metrics.STOPPED.sample(int(unit.stopped_on_purpose), name)
-        totals = self._totals.update({self._poller: reading.totals} if reading else {})
-        for key, value in (self._log.totals | totals).items():
-            yield metrics.TOTALS[key].sample(round(value, 3), name)
-        if reading and not loading:
-            yield from self._gauges(reading, silent)
-        self._explain_blindness(silent)
+            yield metrics.STOPPED.sample(int(unit.stopped_on_purpose), self.target.name)
+        yield from self._series.of_totals(self._poller, reading)
+        if reading and self._state.phase not in LOADS:
+            flags = launch.fingerprint(main.arguments) if main else ""
+            yield from self._series.of_reading(reading, flags, is_stale)
 
-    def _gauges(self, reading: Reading, silent: bool) -> Iterator[Sample]:
-        name, main = self.target.name, self.locator.main
-        flags = launch.fingerprint(main.arguments) if main else ""
-        yield metrics.INFO.sample(1, name, printable(reading.model), flags)
-        yield metrics.SLEEPING.sample(int(reading.state == SLEEPING), name)
-        if silent and not reading.busy:  # it was idle, but may well be in a batch by now
+    def _observe(self) -> Observation:
+        poller, main, reading = self._poller, self.locator.main, self._outcome.reading
+        answer = self._outcome.answer
+        waited = self._clock.now() - poller.began if poller.waiting else 0
+        if poller.endpoint and waited >= SILENT_SECONDS:
+            answer = Answer.SILENCE
+        elif not poller.endpoint and not poller.has_tried(self._addresses):
+            answer = Answer.UNCLEAR  # it has opened a socket since the search began
+        return Observation(
+            self._elapsed,
+            answer,
+            self._process(),
+            should_serve=bool(self.target.url or (main and main.kind)),
+            lost=self.locator.lost,
+            overdue=poller.endpoint is not None and waited >= self._elapsed > 0,
+            heard=poller.heard,
+            work=_work(reading),
+            progress=_progress(reading),
+            load_progress=self._activity.load_progress,
+        )
+
+    def _process(self) -> Process:
+        status, working = self.locator.status, self._activity.working
+        if self.locator.main is None:
+            return Process.ABSENT
+        if status in FROZEN:
+            return Process.FROZEN
+        if working is None:
+            return Process.OPAQUE
+        return Process.COMPUTING if working or status == _RUNNABLE else Process.RESTING
+
+    def _begin_load(self, seen: Observation) -> None:
+        if self._load_began is not None:
             return
-        for metric, value in (
-            (metrics.BUSY, reading.busy),
-            (metrics.PREFILLING, reading.prefilling),
-            (metrics.QUEUED, reading.queued),
-            (metrics.CONTEXT, reading.context),
-            (metrics.CONTEXT_CEILING, reading.context_ceiling),
-            (metrics.FAILED_MODELS, reading.failed_models),
-            (metrics.CACHE_HITS, self._log.cache_hit_ratio),
-        ):
-            yield from metric.if_known(value, name)
-
-    def _loading(self) -> bool:
-        if self._reading:
-            return self._reading.state == LOADING
         main = self.locator.main
-        if main is None or self._was_ready or self.problem or self.locator.lost:
-            return False
-        if self._poller.heard:  # it is up, and hwmon's first poll is waiting for a batch
-            self._was_ready = True
-            return False
-        if self.locator.status in _FROZEN and not self._load_is_certain:
-            return False
-        # Some servers bind their port, or answer on it, only once the model is in.
-        return bool(self.locator.endpoint or (main.kind and main.shares_network()))
+        if main is None or self._state.has_served:
+            self._load_began = self._time
+        # A first reply that is merely late does not make the process's whole life a load.
+        elif seen.answer not in (Answer.SILENCE, Answer.UNCLEAR) or self._is_newborn():
+            self._load_began = self._time - main.age
 
-    def _up(self, loading: bool, silent: bool) -> int | None:
-        if loading or self._refused:
-            return 0
-        if self.locator.endpoint is None:
-            return int(self.locator.main is not None)
-        if silent:  # some builds answer nothing in the middle of a batch
-            if self._activity.working is not None:
-                return int(self._is_computing())
-            return int(self._poller.heard or bool(self._reading and self._reading.busy))
-        return 1 if self._reading else None
-
-    def _is_computing(self) -> bool:
-        """Waiting for a CPU counts, and so does a process that is out of sight."""
-        status = self.locator.status
-        return status not in _FROZEN and (
-            status == _RUNNABLE or self._activity.working is not False
-        )
-
-    def _time_load(self, loading: bool, silent: bool) -> None:
+    def _end_load(self) -> None:
         main = self.locator.main
-        age = main.age if main and not self._load_is_timed else None
-        if loading:
-            if self._loading_since is None:
-                self._loading_since = self._time - (age or 0)
-                self._activity.begin_load()
-            # A first reply that is merely late does not make the process's whole life a load.
-            unready = self._reading or self._refused or not self.locator.endpoint
-            self._load_is_certain |= bool(unready or silent)
-        elif self._reading:
-            if self._loading_since is not None and self._load_is_certain:
-                self._load_seconds = round(self._clock.now() - self._loading_since, 1)
-            elif age is not None and (self.target.command or age <= self._elapsed):
-                self._load_seconds = round(age, 1)  # it fitted between two rounds
-            self._loading_since, self._load_is_certain, self._load_is_timed = None, False, True
-        elif self._refused:
-            self._loading_since, self._load_is_certain = None, False
+        if self._load_began is not None:
+            self._load_seconds = round(self._clock.now() - self._load_began, 1)
+        elif main and not self._state.has_served and self._is_newborn():
+            self._load_seconds = round(main.age, 1)  # it fitted between two rounds
+        self._load_began = None
 
-    def _run_stall_clock(self, loading: bool, unanswered: bool) -> None:
-        reading = self._reading
-        busy = bool(reading and (reading.busy or reading.queued))
-        port_closed = self._refused and self.locator.main is not None
-        progress: object
-        if loading:
-            # Without its process in sight, a load's progress cannot be judged.
-            progress = self._activity.load_progress
-            pending = progress is not None
-        else:
-            pending = busy or unanswered or port_closed or self.locator.status in _FROZEN
-            progress = reading and (
-                {key: value for key, value in reading.totals.items() if key != "decode_seconds"},
-                reading.progress,
-            )
-        decoding = reading is not None and reading.prefilling == 0 and busy
-        # Unanswered, a server that was decoding may have gone on to the next request's prompt.
-        computing = self._is_computing() and (unanswered or not decoding)
-        in_batch = loading or (
-            not decoding and (unanswered or bool(reading and reading.prefilling))
-        )
-        self._stall.update(self._elapsed, pending, progress, computing, in_batch)
-
-    def _explain_blindness(self, silent: bool) -> None:
+    def _is_newborn(self) -> bool:
         main = self.locator.main
-        if main and main.kind and self.locator.endpoint is None and not main.shares_network():
-            self.problem = Unsupported(
-                "the server is in another network namespace, such as a container's",
-                "Name its published port with --server URL.",
-            )
-        elif self._follower and not silent:
-            try:
-                self._follower.catch_up()
-            except OSError as error:
-                self.problem = self.problem or Failed(
-                    f"cannot read the log: {error.strerror}", "Correct the server's `log`."
-                )
-            except Unavailable as error:
-                self.problem = self.problem or error
+        return main is not None and bool(self.target.command or main.age <= self._elapsed)
+
+    def _read_log(self) -> Exception | None:
+        """Returns what is wrong with a log that the owner named. One that was found is a bonus."""
+        if self._found_log:
+            with contextlib.suppress(Unavailable, OSError):
+                self._found_log.catch_up(self._time)
+        try:
+            if self._named_log:
+                self._named_log.catch_up(self._time)
+        except OSError as error:
+            return Failed(f"cannot read the log: {error.strerror}", "Correct the server's `log`.")
+        except Unavailable as error:
+            return error
+        return None
 
     def close(self) -> None:
         self._poller.stop()
-        if self._follower:
-            self._follower.close()
+        for follower in filter(None, (self._named_log, self._found_log)):
+            follower.close()
+        self._found_log = None
+
+
+def _is_idle(outcome: Outcome) -> bool:
+    reading = outcome.reading
+    has_failed = reading is not None and reading.failed_models
+    return outcome.answer in _SERVES and _work(reading) is Work.NONE and not has_failed
+
+
+def _work(reading: Reading | None) -> Work:
+    if reading is None or not (reading.busy or reading.queued):
+        return Work.NONE
+    if reading.prefilling is None:
+        return Work.EITHER
+    return Work.PREFILL if reading.prefilling else Work.DECODE
+
+
+def _progress(reading: Reading | None) -> object:
+    if reading is None:
+        return None
+    counts = {name: value for name, value in reading.totals.items() if name != "decode_seconds"}
+    return counts, reading.progress, reading.model

@@ -1,0 +1,30 @@
+"""A process's CPU time: the one sign of work that can be read several times a second."""
+
+import time
+
+WORKING_CORES = 0.05  # answering hwmon's polls takes far less
+# A reply of one second must span a few looks. Each look is one system call.
+GLANCE_SECONDS = 0.25
+_CPUCLOCK_SCHED = 2  # include/linux/posix-timers_types.h
+
+
+def cpu_seconds(pid: int) -> float | None:
+    """Over all its threads; None once it has gone. The id is that of clock_getcpuclockid(3)."""
+    try:
+        return time.clock_gettime(~pid << 3 | _CPUCLOCK_SCHED)
+    except (OSError, OverflowError):
+        return None
+
+
+class CpuGauge:
+    """Whether a process has worked since the last look."""
+
+    def __init__(self) -> None:
+        self._last: tuple[float, float] | None = None
+
+    def is_working(self, used: float | None, now: float) -> bool | None:
+        last, self._last = self._last, None if used is None else (now, used)
+        if last is None or used is None:
+            return None
+        then, used_then = last
+        return used - used_then > WORKING_CORES * (now - then)

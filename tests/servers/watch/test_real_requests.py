@@ -1,0 +1,72 @@
+"""A real llama-server's requests and runs. How well they are timed is in benchmarks/chat.py."""
+
+import pytest
+
+from hwmon.collectors.servers.events import RequestFinished, RunBegan, Timing
+from hwmon.collectors.servers.target import Target
+from tests.servers.harness import Watcher
+from tests.support.llama import LlamaServer
+
+
+def finished(watcher, count):
+    seen = watcher.until(lambda _: len(watcher.of_kind(RequestFinished)) >= count)
+    return watcher.of_kind(RequestFinished)[-1], seen
+
+
+def test_its_log_is_found_and_gives_its_own_timings_once_each(tiny):
+    with LlamaServer(tiny, "--metrics") as server, Watcher(Target("s", pid=server.pid)) as watcher:
+        watcher.until(lambda seen: seen["up"])
+        server.complete(20, "p" * 300)
+        finished(watcher, 1)
+        own = server.complete(30, "p" * 300 + "q" * 100)["timings"]
+        request, seen = finished(watcher, 2)
+        watcher.watch_for(0.5)
+    (run,) = watcher.of_kind(RunBegan)
+    assert (run.kind, run.model, run.run) == ("llama", tiny.name, request.run)
+    assert "--threads 1" in run.arguments
+    assert len(watcher.of_kind(RequestFinished)) == 2
+    assert request.tokens / request.seconds == pytest.approx(own["predicted_per_second"], rel=0.01)
+    assert (request.prompt_tokens, request.cached_tokens) == (own["prompt_n"], own["cache_n"])
+    assert seen["prompt_cached_ratio"] == pytest.approx(0.75, abs=0.01)
+    assert seen["first_token_seconds"] == pytest.approx(own["prompt_ms"] / 1000, abs=0.001)
+    assert seen["prefill_tokens_per_second"] == pytest.approx(own["prompt_per_second"], rel=0.01)
+
+
+def test_with_no_log_its_totals_give_its_own_timings(tiny):
+    with (
+        LlamaServer(tiny, "--metrics", "--log-disable") as server,
+        Watcher(Target("s", pid=server.pid)) as watcher,
+    ):
+        watcher.until(lambda seen: seen["up"])
+        own = server.complete(300, "p" * 300)["timings"]
+        request, _ = finished(watcher, 1)
+    assert (request.timing, request.tokens, request.prompt_tokens) == (Timing.SERVER, 300, 301)
+    assert request.seconds == pytest.approx(own["predicted_ms"] / 1000, abs=0.002)
+
+
+def test_with_neither_a_reply_between_two_rounds_is_timed_by_polls(tiny):
+    with (
+        LlamaServer(tiny, "--log-disable") as server,
+        Watcher(Target("s", pid=server.pid)) as watcher,
+    ):
+        watcher.until(lambda seen: seen["up"])
+        server.complete(2000)  # no round runs meanwhile
+        request, _ = finished(watcher, 1)
+    assert request.timing is Timing.POLLS
+    assert 0 < request.tokens < 2000
+
+
+def test_each_of_a_router_s_children_is_a_run(tiny, tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.gguf").write_bytes(tiny.read_bytes())
+    with (
+        LlamaServer(None, "--models-dir", tmp_path) as router,
+        Watcher(Target("s", pid=router.pid)) as watcher,
+    ):
+        for name in "ab":
+            router.complete(2, model=name)
+        watcher.until(lambda _: len(watcher.of_kind(RunBegan)) == 2)
+        router.complete(77, model="b")
+        watcher.until(lambda _: any(e.tokens == 77 for e in watcher.of_kind(RequestFinished)))
+    runs = {run.model: run.run for run in watcher.of_kind(RunBegan)}
+    assert watcher.of_kind(RequestFinished)[-1].run == runs["b"] != runs["a"]

@@ -1,0 +1,154 @@
+"""The state machine, against synthetic servers that behave at random."""
+
+import random
+
+import pytest
+
+from hwmon.collectors.servers.watch.state import (
+    BATCH_GRACE_SECONDS,
+    COMPUTING_DISCOUNT,
+    Answer,
+    Observation,
+    Phase,
+    Process,
+    State,
+    Work,
+    step,
+)
+
+SEEDS = range(100)
+RESTING, COMPUTING = Process.RESTING, Process.COMPUTING
+
+
+class Life:
+    """One server's life, seen at uneven times. `worst` is the most ever held against it."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.timeout = self.random.choice([3, 30, 600])
+        self.interval = self.random.uniform(0.05, 0.3) * min(self.timeout, 100)
+        self.in_sight = self.random.random() < 0.8
+        self.state, self.worst = State(), 0
+        self.tokens = self.loaded = 0
+
+    def spend(self, seconds, answer, process, work=Work.NONE, decodes=False, loads=False):
+        while seconds > 0:
+            elapsed = self.interval * self.random.uniform(0.5, 1.5)
+            seconds -= elapsed
+            if self.random.random() < 0.01:  # a suspend, in which the server does not run either
+                elapsed += 10_000
+            self.tokens += decodes
+            self.loaded += loads
+            seen = Observation(
+                elapsed,
+                answer,
+                process if self.in_sight else Process.ABSENT,
+                overdue=answer is Answer.SILENCE,
+                work=work,
+                progress=self.tokens,
+                load_progress=self.loaded if self.in_sight else None,
+            )
+            self.state = step(self.state, seen)
+            self.worst = max(self.worst, self.state.stalled_seconds)
+
+    def load(self):
+        answer = self.random.choice(
+            [Answer.NO_ADDRESS, Answer.REFUSED, Answer.SILENCE, Answer.LOADING, Answer.UNCLEAR]
+        )
+        self.spend(self.random.uniform(0, 3 * self.timeout), answer, RESTING, loads=True)
+        self.spend(self.random.uniform(0, BATCH_GRACE_SECONDS), answer, COMPUTING)  # warming up
+
+    def serve(self):
+        choose, length = self.random.choice, lambda: self.random.uniform(1, 3 * self.timeout)
+        for _ in range(self.random.randint(1, 3)):
+            self.spend(length(), choose([Answer.READY, Answer.SLEEPING]), RESTING)
+            batch = self.random.uniform(0, BATCH_GRACE_SECONDS)
+            mute, telling = (Answer.SILENCE, Work.NONE), (Answer.READY, Work.PREFILL)
+            answer, work = choose([mute, telling])
+            self.spend(batch, answer, COMPUTING, work)
+            work = choose([Work.DECODE, Work.EITHER])
+            self.spend(length(), Answer.READY, choose([RESTING, COMPUTING]), work, decodes=True)
+
+
+@pytest.mark.parametrize("misread", [None, Answer.UNCLEAR, Answer.GARBAGE, Answer.ERROR])
+def test_a_server_that_progresses_is_never_restarted(misread):
+    for seed in SEEDS:
+        life = Life(seed)
+        life.load()
+        if misread:  # it serves well, but hwmon never gets to see that
+            life.spend(5 * life.timeout, misread, RESTING)
+        else:
+            life.serve()
+            assert life.state.up, seed
+        assert life.worst < life.timeout, seed
+
+
+DEATHS = [
+    (Answer.REFUSED, Process.ABSENT),
+    (Answer.NO_ADDRESS, Process.ABSENT),
+    (Answer.REFUSED, RESTING),
+    (Answer.ERROR, Process.ABSENT),
+    (Answer.ERROR, COMPUTING),
+    (Answer.UNCLEAR, Process.ABSENT),
+]
+
+
+@pytest.mark.parametrize(("answer", "process"), DEATHS)
+def test_a_dead_server_is_down_at_once_and_stays_down(answer, process):
+    for seed in SEEDS[:30]:
+        life = Life(seed)
+        life.serve()
+        for _ in range(20):
+            life.spend(life.interval, answer, process)
+            assert life.state.up is False, seed
+
+
+HANGS = [
+    (answer, process, work)
+    for answer in (Answer.READY, Answer.SILENCE)
+    for process in (RESTING, COMPUTING, Process.FROZEN)
+    for work in (Work.PREFILL, Work.DECODE, Work.EITHER)
+]
+
+
+def test_a_stuck_server_is_found_hung_in_bounded_time():
+    for seed in SEEDS:
+        life = Life(seed)
+        life.serve()
+        answer, process, work = life.random.choice(HANGS)
+        spins = process is COMPUTING or not life.in_sight
+        limit = BATCH_GRACE_SECONDS + COMPUTING_DISCOUNT * life.timeout if spins else life.timeout
+        life.spend(1.2 * limit + 4 * life.interval, answer, process, work)
+        assert life.state.stalled_seconds >= life.timeout, seed
+
+
+@pytest.mark.parametrize("answer", [Answer.NO_ADDRESS, Answer.SILENCE, Answer.LOADING])
+def test_a_stuck_load_is_found_hung(answer):
+    state = State()
+    for _ in range(10):
+        state = step(state, Observation(1, answer, RESTING, load_progress=7))
+    assert (state.up, state.stalled_seconds) == (False, 9)
+
+
+def test_a_process_that_answers_nowhere_is_reported_with_no_evidence_against_it():
+    state = State()
+    for _ in range(30):
+        state = step(state, Observation(1, Answer.UNCLEAR, RESTING, load_progress=7))
+    assert (state.phase, state.up, state.stalled_seconds) == (Phase.UNREACHABLE, False, 0)
+
+
+@pytest.mark.parametrize(
+    ("elapsed", "process", "work", "evidence"),
+    [
+        (2, RESTING, Work.EITHER, 2),
+        (2, COMPUTING, Work.DECODE, 2),
+        (2, COMPUTING, Work.EITHER, 2 / COMPUTING_DISCOUNT),
+        (2, COMPUTING, Work.PREFILL, 0),
+        (2, RESTING, Work.NONE, 0),
+        (3600, RESTING, Work.DECODE, 4),  # a suspend
+    ],
+)
+def test_what_one_round_without_progress_counts_for(elapsed, process, work, evidence):
+    state = step(step(State(), Observation(2, Answer.READY)), Observation(2, Answer.READY))
+    state = step(state, Observation(elapsed, Answer.READY, process, work=work))
+    assert state.stalled_seconds == pytest.approx(evidence)
