@@ -130,6 +130,7 @@ def test_a_wheel_built_from_the_sdist_holds_only_hwmon_and_measures_latency(sour
     assert {name.partition("/")[0] for name in names} == {"hwmon"}
     shipped = (
         "outputs/web/page.css",
+        "outputs/web/templates/live.html",
         "systemd/hwmon.service",
         "systemd/config.yaml",
         "dashboards/fleet.json",

@@ -1,11 +1,14 @@
 import json
+import sys
 
 import click
 
 from hwmon.cli import options
 from hwmon.cli.daemon_client import ask_daemon
 from hwmon.model.findings import EXIT_CODES
-from hwmon.outputs.terminal.check import check_lines
+from hwmon.model.snapshot import Snapshot
+from hwmon.outputs.terminal import screen
+from hwmon.outputs.terminal.check import check_blocks, for_nagios
 
 
 @click.command()
@@ -26,6 +29,14 @@ def check(as_json: bool, window: float, verbose: bool, no_daemon: bool) -> int:
     if document is None:
         from hwmon.cli.look import look
 
-        document, _ = look(window)
-    click.echo(json.dumps(document) if as_json else "\n".join(check_lines(document, verbose)))
-    return EXIT_CODES[document["status"]]
+        snapshot, _ = look(window)
+    else:
+        snapshot = Snapshot.from_document(document)
+    if as_json:
+        # A daemon's own document is passed on whole, with any keys that this version lacks.
+        click.echo(json.dumps(document or snapshot.document()))
+    elif sys.stdout.isatty():
+        screen.show(check_blocks(snapshot, verbose))
+    else:
+        click.echo(for_nagios(check_blocks(snapshot, verbose)))
+    return EXIT_CODES[snapshot.status]

@@ -1,14 +1,18 @@
 import json
 
 import click
+import msgspec
 
 from hwmon.cli import options
 from hwmon.cli.daemon_client import ask_daemon
 from hwmon.cli.period import Period, period_options
 from hwmon.cli.server_options import named_target, server_options
 from hwmon.collectors.servers.transport.endpoint import Endpoint
+from hwmon.model.explanation import Explanation
 from hwmon.model.findings import EXIT_CODES
-from hwmon.outputs.terminal.explain import explain_lines
+from hwmon.model.snapshot import Snapshot
+from hwmon.outputs.terminal import screen
+from hwmon.outputs.terminal.explain import explain_blocks
 
 
 @click.command()
@@ -29,17 +33,25 @@ def explain(
     unit: str | None,
     period: Period,
 ) -> int:
-    """Say why decode is slow.
+    """Say whether decode is as fast as it should be, and if not, why.
 
     Explains the present, or the worst moment of a recording (FILE) or of a past period
     (--since). Exits as check does.
     """
     target = named_target(server, pid, unit)
+    document = None
     if period.is_given:
-        document = period.replay().explanation
-    elif not (document := ask_daemon("/api/v1/explain", no_daemon or target is not None) or {}):
+        replayed = period.replay()
+        snapshot, explanation = replayed.worst, replayed.explanation
+    elif document := ask_daemon("/api/v1/explain", no_daemon or target is not None):
+        snapshot = Snapshot.from_document(document)
+        explanation = msgspec.convert(document, Explanation)
+    else:
         from hwmon.cli.look import look
 
-        _, document = look(window, target)
-    click.echo(json.dumps(document) if as_json else "\n".join(explain_lines(document)))
-    return EXIT_CODES[document["status"]]
+        snapshot, explanation = look(window, target)
+    if as_json:
+        click.echo(json.dumps(document or explanation.document(snapshot)))
+    else:
+        screen.show(explain_blocks(snapshot, explanation))
+    return EXIT_CODES[snapshot.status]

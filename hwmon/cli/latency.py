@@ -1,11 +1,12 @@
 import json
+import statistics
 
 import click
 
 from hwmon.cli import options
-from hwmon.model.findings import EXIT_CODES
+from hwmon.model.findings import EXIT_CODES, Status
 
-ROUNDS = 9
+ROUNDS = 9  # an odd number, so that the median is one of the readings
 
 
 @click.command()
@@ -14,14 +15,13 @@ ROUNDS = 9
 @options.root_option
 def latency(as_json: bool) -> int:
     """Measure the memory latency of each pair of NUMA nodes."""
-    from statistics import median_low
 
     from hwmon.collectors.health import OK, health_of
     from hwmon.collectors.memory.latency import LatencyCollector
     from hwmon.collectors.sample import Labels, Metric, Sample
     from hwmon.model.snapshot import Snapshot
-    from hwmon.outputs.terminal.text import latency_matrix, safe
-    from hwmon.outputs.verdict import series
+    from hwmon.outputs.overview import Overview
+    from hwmon.outputs.terminal import parts, screen
 
     host = options.open_host()
     probe, health = LatencyCollector(host), OK
@@ -33,15 +33,13 @@ def latency(as_json: bool) -> int:
                 readings.setdefault((metric, labels), []).append(value)
     except Exception as error:
         health = health_of(error)
-    samples = [Sample(*key, median_low(values)) for key, values in readings.items()]
-    status = "ok" if health is OK else "unknown"
-    document = Snapshot(host.clock.wall(), status, (), {"latency": health}, samples).document()
+    samples = [Sample(*key, statistics.median(values)) for key, values in readings.items()]
+    status = Status.OK if health is OK else Status.UNKNOWN
+    snapshot = Snapshot(host.clock.wall(), status, (), {"latency": health}, samples)
     if as_json:
-        click.echo(json.dumps(document))
+        click.echo(json.dumps(snapshot.document()))
     elif health is OK:
-        names = ("memory_latency_seconds", "memory_slow_latency_seconds")
-        tables = (series(document, name, "cpu_node", "memory_node") for name in names)
-        click.echo("\n".join(latency_matrix(*tables)).lstrip("\n"))
+        screen.show(parts.latency_matrix(Overview(snapshot)))
     else:
-        click.echo(f"hwmon: {safe(health.reason)}. {health.remedy}", err=True)
+        click.echo(f"hwmon: {health.reason}. {health.remedy}", err=True)
     return EXIT_CODES[status]

@@ -5,7 +5,8 @@ import click
 from hwmon.cli import options
 from hwmon.cli.period import Period, period_options
 from hwmon.model.findings import EXIT_CODES
-from hwmon.outputs.terminal.text import replay_lines
+from hwmon.outputs.terminal import screen
+from hwmon.outputs.terminal.replay import replay_blocks
 
 
 @click.command()
@@ -21,6 +22,8 @@ def replay(as_json: bool, period: Period) -> int:
     if not period.is_given:
         raise click.UsageError("Give a recording, or a period with --since or --prometheus.")
     result = period.replay()
-    document = result.whole.document() | {"start": result.start}
-    click.echo(json.dumps(document) if as_json else "\n".join(replay_lines(document)))
+    if as_json:
+        click.echo(json.dumps(result.whole.document() | {"start": result.start}))
+    else:
+        screen.show(replay_blocks(result.whole, result.start))
     return EXIT_CODES[result.whole.status]

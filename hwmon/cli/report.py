@@ -37,7 +37,8 @@ def report(output: str | None, period: Period) -> int:
             sketch = Sketch(stored_points(database.chart(result.start, result.whole.time)))
     else:
         result = period.replay(chart)
-    html = page.report(result.worst, result.whole, result.start, sketch.points)
+    past = page.Past(sketch.points, result.whole.findings)
+    html = page.report(result.worst, result.whole, result.start, past)
     output = output or ("hwmon-report.html" if sys.stdout.isatty() else "-")
     with click.open_file(output, "wb") as file:
         file.write(html.encode())

@@ -8,25 +8,33 @@ import termios
 import time
 import tty
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import click
 
 from hwmon.cli import options
 from hwmon.cli.daemon_client import ask_daemon, fetch, find_daemon
+from hwmon.collectors.health import Health
 from hwmon.collectors.servers.transport.endpoint import Endpoint
+from hwmon.model.chart import Point
+from hwmon.model.findings import Status
+from hwmon.model.snapshot import Snapshot
+from hwmon.outputs.terminal import screen
 from hwmon.outputs.terminal.watch import frame
 
 REFRESH_SECONDS = 1.0
-View = Callable[[], tuple[dict[str, Any], list[dict[str, Any]]]]
+SOURCE_WAIT_SECONDS = 0.5
+GONE = Health("stale", "the daemon has stopped answering")
+View = Callable[[], tuple[Snapshot, list[Point]]]
 
 
 def _daemon_view(address: Endpoint) -> View:
-    def view() -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        if document := fetch(address, "/api/v1/status"):
-            return document, (fetch(address, "/api/v1/timeline") or {}).get("points", [])
-        gone = {"blind": {"reason": "the daemon has stopped answering"}, "time": time.time()}
-        return gone | {"status": "unknown", "findings": [], "collectors": {}}, []
+    def view() -> tuple[Snapshot, list[Point]]:
+        status = fetch(address, "/api/v1/status")
+        if status is None:
+            return Snapshot(time.time(), Status.UNKNOWN, (), {}, (), GONE), []
+        timeline = fetch(address, "/api/v1/timeline") or {}
+        points = [Point.from_document(fields) for fields in timeline.get("points", ())]
+        return Snapshot.from_document(status), points
 
     return view
 
@@ -45,24 +53,27 @@ def _own_view() -> View:
     monitor.sampler.open()
     click.get_current_context().call_on_close(monitor.sampler.close)
 
-    def view() -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        snapshot = monitor.judge(monitor.sampler.round(0.5)).snapshot
+    def view() -> tuple[Snapshot, list[Point]]:
+        snapshot = monitor.judge(monitor.sampler.round(SOURCE_WAIT_SECONDS)).snapshot
         timeline.add(snapshot.time, snapshot.samples)
-        return snapshot.document(), [point.document() for point in timeline.points]
+        return snapshot, timeline.points
 
     return view
 
 
 @contextlib.contextmanager
-def _full_screen() -> Iterator[None]:
-    before = termios.tcgetattr(0)
-    tty.setcbreak(0)
-    click.echo("\x1b[?1049h\x1b[?25l", nl=False)
+def _keys_without_enter() -> Iterator[None]:
+    before = termios.tcgetattr(sys.stdin)
+    tty.setcbreak(sys.stdin)
     try:
         yield
     finally:
-        click.echo("\x1b[?25h\x1b[?1049l", nl=False)
-        termios.tcsetattr(0, termios.TCSADRAIN, before)
+        termios.tcsetattr(sys.stdin, termios.TCSADRAIN, before)
+
+
+def _quits_within(seconds: float) -> bool:
+    ready, _, _ = select.select([sys.stdin], [], [], seconds)
+    return bool(ready) and os.read(sys.stdin.fileno(), 64) in (b"q", b"Q", b"")
 
 
 @click.command()
@@ -75,18 +86,16 @@ def watch(no_daemon: bool) -> int:
     address = find_daemon(no_daemon)
     view = _daemon_view(address) if address and ask_daemon("/api/v1/status") else _own_view()
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        click.echo("\n".join(frame(*view(), shutil.get_terminal_size().columns, 1000)))
+        screen.show(frame(*view(), shutil.get_terminal_size().columns))
         return 0
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so the terminal is put back
-    with _full_screen(), contextlib.suppress(KeyboardInterrupt):
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        _keys_without_enter(),
+        screen.live(full_screen=True) as draw,
+    ):
         while True:
-            columns, rows = shutil.get_terminal_size()
-            lines = frame(*view(), columns - 1, rows)
-            click.echo("\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J", nl=False)
-            if select.select([0], [], [], REFRESH_SECONDS)[0] and os.read(0, 64) in (
-                b"q",
-                b"Q",
-                b"",
-            ):
+            draw(frame(*view(), shutil.get_terminal_size().columns))
+            if _quits_within(REFRESH_SECONDS):
                 break
     return 0

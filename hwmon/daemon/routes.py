@@ -11,10 +11,11 @@ from hwmon.daemon.http import Accepts, Response, refusal
 from hwmon.engine.monitor import Monitor, Round
 from hwmon.history.incidents import join_interrupted
 from hwmon.model.chart import Point
-from hwmon.model.findings import Finding
+from hwmon.model.findings import Finding, Status
 from hwmon.model.snapshot import Snapshot
 from hwmon.outputs.exposition import Exposition
 from hwmon.outputs.timeline import Timeline
+from hwmon.outputs.verdict import since_yesterday
 
 MAX_INCIDENTS = 200
 MAX_CACHED_REPLIES = 16  # a round; well above the routes and formats in real use
@@ -47,7 +48,7 @@ class Routes:
             "/": self._page,
             "/metrics": self._metrics,
             "/healthz": lambda *_: Response(b"ok\n"),
-            "/api/v1/status": lambda last, *_: _json(last.snapshot.document()),
+            "/api/v1/status": self._status,
             "/api/v1/explain": lambda last, *_: _json(self._explanation(last)),
             "/api/v1/timeline": self._timeline,
         }
@@ -88,7 +89,7 @@ class Routes:
         """Too dear to work out every round, so the loop does it when asked, once a round."""
         if self._explained is None or self._explained[0] is not last:
             self._explained = self._errands.ask(
-                lambda: (self._published, self._monitor.explain(self.snapshot))
+                lambda: (self._published, self._monitor.explain().document(self.snapshot))
             )
         return self._explained[1]
 
@@ -98,6 +99,10 @@ class Routes:
         headers = ("Vary: Accept, Accept-Encoding", *encoding)
         return Response(scrape.body, scrape.content_type, headers=headers)
 
+    def _status(self, last: Published, *_: object) -> Response:
+        recent = since_yesterday(join_interrupted(last.incidents), last.snapshot.time)
+        return _json(last.snapshot._replace(recent=recent).document())
+
     def _timeline(self, last: Published, *_: object) -> Response:
         points = [point.document() for point in last.points]
         return _json(last.snapshot.heading() | {"points": points})
@@ -105,13 +110,13 @@ class Routes:
     def _page(self, last: Published, query: Mapping[str, str], _accepts: Accepts) -> Response:
         from hwmon.outputs.web import page
 
-        period = query.get("range", "")
-        html = page.live(last.snapshot, list(last.points), join_interrupted(last.incidents), period)
+        past = page.Past(last.points, join_interrupted(last.incidents))
+        html = page.live(last.snapshot, past, query.get("range", ""))
         return Response(html.encode(), "text/html; charset=utf-8", headers=page.HEADERS)
 
 
 def _stalled(time: float) -> Snapshot:
-    return Snapshot(time, "unknown", (), {}, (), _LATE)
+    return Snapshot(time, Status.UNKNOWN, (), {}, (), _LATE)
 
 
 def _answer_when_stalled(path: str, time: float) -> Response:

@@ -142,7 +142,7 @@ class Service:
             extra += self._supervisors.samples()
         snapshot = self._pipeline.round(extra).snapshot
         if snapshot.status != self._status:
-            line = headline(snapshot.document())
+            line = headline(snapshot)
             self._manager.say(f"STATUS={line if snapshot.findings or snapshot.blind else 'OK'}")
             if snapshot.status == "unknown" and snapshot.blind:
                 log.warning("UNKNOWN: %s. %s", snapshot.blind.reason, snapshot.blind.remedy)

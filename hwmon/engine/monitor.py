@@ -2,9 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from hwmon import __version__
 from hwmon.collectors.base import Collector
@@ -17,6 +15,7 @@ from hwmon.config.settings import Settings
 from hwmon.engine.runs import RunRecorder
 from hwmon.engine.sampler import Reading, Sampler
 from hwmon.model import events, series
+from hwmon.model.explanation import Explanation
 from hwmon.model.findings import EXIT_CODES, Finding, status_of, worst_first
 from hwmon.model.learned import Learned
 from hwmon.model.snapshot import Snapshot
@@ -135,9 +134,8 @@ class Monitor:
         """The open findings, each as at its worst."""
         return self._shifted(list(self.engine.worst.values()))
 
-    def explain(self, snapshot: Snapshot) -> dict[str, Any]:
-        explanation = explain(self.engine.context, self._health, self.skew)
-        return snapshot.heading() | dict(msgspec.to_builtins(explanation))
+    def explain(self, server: str | None = None) -> Explanation:
+        return explain(self.engine.context, self._health, self.skew, server)
 
 
 def _awaits_a_rate(monitor: Monitor, readings: list[Reading]) -> bool:
@@ -155,7 +153,7 @@ def look(
     seconds: float,
     learned: Learned,
     collectors: Sequence[type[Collector]] = COLLECTORS,
-) -> tuple[Snapshot, dict[str, Any]]:
+) -> tuple[Snapshot, Explanation]:
     """Sample for a short while, and return the verdict and its explanation."""
     monitor = Monitor(host, settings, collectors, one_shot=True)
     monitor.engine.learned = learned
@@ -172,6 +170,6 @@ def look(
             time.sleep(0.25)
             readings += monitor.sampler.round(1)
         snapshot = monitor.judge(readings).snapshot
-        return snapshot, monitor.explain(snapshot)
+        return snapshot, monitor.explain()
     finally:
         monitor.sampler.close()

@@ -1,9 +1,7 @@
 """Runs the rules over a recording."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from hwmon.collectors.health import Health
 from hwmon.collectors.sample import Sample
@@ -15,6 +13,7 @@ from hwmon.history.learned import decode_learned
 from hwmon.history.recordings.spool import Moment, Spool
 from hwmon.model import series
 from hwmon.model.errors import UserError
+from hwmon.model.explanation import Explanation
 from hwmon.model.findings import Finding, status_of, worst_first
 from hwmon.model.learned import Learned
 from hwmon.model.runs import Run
@@ -36,7 +35,7 @@ class Replay(NamedTuple):
     start: float
     whole: Snapshot  # every finding, open or ended, with the last samples
     worst: Snapshot  # the worst moment
-    explanation: dict[str, Any]  # of that moment
+    explanation: Explanation  # of that moment
     runs: Sequence[Run] = ()
 
 
@@ -65,7 +64,7 @@ def _size(finding: Finding) -> tuple[int, float]:
 class _Worst(NamedTuple):
     badness: Badness
     snapshot: Snapshot
-    explanation: dict[str, Any]
+    explanation: Explanation
 
 
 class _Player:
@@ -113,7 +112,7 @@ class _Player:
         as_bad_and_later = badness == self.worst.badness and badness.is_decoding and is_stale
         return badness > self.worst.badness or as_bad_and_later
 
-    def capture(self) -> tuple[Snapshot, dict[str, Any]]:
+    def capture(self) -> tuple[Snapshot, Explanation]:
         """The present moment, and its explanation."""
         engine = self.engine
         findings = worst_first(engine.open.values())
@@ -124,8 +123,7 @@ class _Player:
         snapshot = Snapshot(
             engine.context.now, status, findings, dict(self.health), samples, blind, "a recording"
         )
-        explanation = explain(engine.context, self.health)
-        return snapshot, snapshot.heading() | dict(msgspec.to_builtins(explanation))
+        return snapshot, explain(engine.context, self.health)
 
     def blindness(self) -> Health | None:
         """Of the recording as a whole."""

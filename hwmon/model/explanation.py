@@ -1,9 +1,13 @@
 """The answer of `hwmon explain`, about one server."""
 
+from typing import Any
+
+import msgspec
 from msgspec import Struct
 
 from hwmon.model.findings import Finding, Word
 from hwmon.model.outlook import Ceiling, Gain, Verdict
+from hwmon.model.snapshot import Snapshot
 
 
 class NoSpeed(Word):
@@ -26,6 +30,7 @@ class Unchecked(Struct, frozen=True):
     suspect: str
     reason: str
     remedy: str = ""
+    absent: bool = False  # this machine, or this recording, has no source for it
 
 
 class Explanation(Struct, frozen=True, kw_only=True):
@@ -49,3 +54,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     suspects: tuple[Finding, ...] = ()
     ruled_out: tuple[RuledOut, ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
+
+    def document(self, snapshot: Snapshot) -> dict[str, Any]:
+        """The JSON of /api/v1/explain and of `hwmon explain --json`."""
+        return snapshot.heading() | dict(msgspec.to_builtins(self))

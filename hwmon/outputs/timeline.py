@@ -1,6 +1,7 @@
 """The points of the charts, gathered in bounded memory."""
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -38,7 +39,7 @@ def point_of(time: float, samples: Iterable[Sample]) -> Point:
     }
     slowest = min(servers.values(), key=lambda decode: decode.speed, default=None)
     return Point(
-        time=round(time, 1),
+        time=math.floor(time * 10) / 10,  # short to store, and never later than its snapshot
         celsius=celsius,
         throttle_point=min(values[series.THROTTLE_POINT].values(), default=None),
         eta=min(values[series.THROTTLE_ETA].values(), default=None),
@@ -57,6 +58,13 @@ def stored_points(records: Iterable[object]) -> Iterator[Point]:
         with contextlib.suppress(msgspec.ValidationError):
             is_one_point = isinstance(record, list) and record and not isinstance(record[0], list)
             yield from msgspec.convert([record] if is_one_point else record, list[Point])
+
+
+def stretch_at(age: float) -> float:
+    """The seconds by which a timeline's points of that age have been thinned."""
+    if age <= DETAILED_SECONDS:
+        return 0
+    return next((stretch for oldest, stretch in TIERS if age <= oldest), TIERS[-1][1])
 
 
 class Timeline:

@@ -1,91 +1,136 @@
-"""A status document, read for people. Light on imports: `hwmon check` must start fast."""
+"""A snapshot in a line or two, for every output that leads with one."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from hwmon.model import units
+from hwmon.model.findings import Finding, Outcome, Severity
+from hwmon.model.snapshot import Snapshot
+from hwmon.outputs import overview
+from hwmon.outputs.overview import Activity, Overview
 
-Document = dict[str, Any]
-MAIN_SOURCES = ("dimm", "uncore", "latency")
-
-
-class DimmRow(NamedTuple):
-    name: str
-    board_name: str
-    socket: str
-    channel: str
-    celsius: float
-    point: float | None  # None for an unconfirmed reading, which is not judged
-    eta: float | None
-    firmware_limit: float | None
-
-    @property
-    def headroom(self) -> float | None:
-        return None if self.point is None else self.point - self.celsius
+DAY_SECONDS = 86400
+MAX_NAMED_SERVERS = 3
+# An incident that ended in one of these ways was never seen to be over.
+UNPROVEN_ENDINGS = {
+    Outcome.GONE: "ended as its subject went away",
+    Outcome.UNSEEN: "ended as hwmon lost sight of it",
+}
 
 
-def series(document: Document, name: str, *labels: str) -> dict[tuple[str, ...], float]:
-    """The values of `hwmon_NAME`, by some of its labels."""
-    full = f"hwmon_{name}"
-    return {
-        tuple(sample["labels"].get(label, "") for label in labels): sample["value"]
-        for sample in document.get("samples", ())
-        if sample["name"] == full
-    }
+def alarms(snapshot: Snapshot) -> list[Finding]:
+    """Worst first."""
+    return [finding for finding in snapshot.findings if finding.severity is not Severity.INFO]
 
 
-def dimm_rows(document: Document) -> list[DimmRow]:
-    where = ("dimm", "socket", "channel")
-    board_names = {key[0]: key[1] for key in series(document, "dimm_slot_info", "dimm", "name")}
-    points, etas, limits, unconfirmed = (
-        series(document, f"dimm_{name}", *where)
-        for name in (
-            "throttle_point_celsius",
-            "throttle_eta_seconds",
-            "firmware_limit_celsius",
-            "unconfirmed_temperature_celsius",
-        )
-    )
-    readings = series(document, "dimm_temperature_celsius", *where) | unconfirmed
-    return [
-        DimmRow(
-            key[0],
-            board_names.get(key[0], ""),
-            key[1],
-            key[2],
-            value,
-            points.get(key),
-            etas.get(key),
-            limits.get(key),
-        )
-        for key, value in sorted(
-            readings.items(), key=lambda item: (item[0][1], len(item[0][0]), item[0][0])
-        )
-    ]
-
-
-def alarms(document: Document) -> list[Document]:
-    return [finding for finding in document["findings"] if finding["severity"] != "info"]
-
-
-def headline(document: Document) -> str:
-    """The verdict in one line, without its status word."""
-    if raised := alarms(document):
-        first = max(raised, key=lambda finding: finding["severity"] == "critical")
+def headline(snapshot: Snapshot) -> str:
+    """Why the status is what it is."""
+    if raised := alarms(snapshot):
         more = f" (+{len(raised) - 1} more)" if len(raised) > 1 else ""
-        return f"{first['subject']}: {first['summary']}{more}"
-    if blind := document.get("blind"):
-        return str(blind["reason"])
-    judged = [row for row in dimm_rows(document) if row.headroom is not None]
-    if judged:
-        row = min(judged, key=lambda row: row.headroom or 0)
-        count = units.count_of(len(judged), "DIMM")
+        return f"{raised[0].subject}: {raised[0].summary}{more}"
+    if snapshot.blind:
+        return snapshot.blind.reason
+    machine = Overview(snapshot)
+    if judged := machine.judged_dimms:
+        tightest = min(judged, key=lambda dimm: dimm.headroom or 0)
         return (
-            f"{count}, hottest {row.celsius:.0f} °C, {row.headroom:.0f} °C below its throttle point"
+            f"{units.count_of(len(judged), 'DIMM')}, hottest {tightest.celsius:.0f} °C, "
+            f"{tightest.headroom:.0f} °C below its throttle point"
         )
-    if series(document, "imc_critical_throttle_cycles_total"):
+    if machine.values(overview.THROTTLE_CYCLES):
         return "no throttling; DIMM temperatures cannot be read, so there is no early warning"
     return "nothing is wrong in what is watched; DIMMs are not"
 
 
-def point_basis(document: Document) -> str:
-    return next((key[0] for key in series(document, "dimm_throttle_point_info", "basis")), "")
+class Lead(NamedTuple):
+    """The top of a view for people."""
+
+    headline: str
+    remedy: str = ""
+    shows_blindness: bool = False  # if not, a blind machine's view gives that a line of its own
+
+
+def lead(machine: Overview) -> Lead:
+    """An alarm if there is one. Where no DIMM can be seen, the servers matter more than that."""
+    snapshot = machine.snapshot
+    if raised := alarms(snapshot):
+        return Lead(headline(snapshot), raised[0].remedy)
+    if machine.servers and not machine.judged_dimms:
+        busiest_first = sorted(machine.servers, key=lambda s: s.activity is not Activity.BUSY)
+        states = [f"{server.name}: {server.state}" for server in busiest_first]
+        unnamed = len(states) - MAX_NAMED_SERVERS
+        more = f" (+{unnamed} more)" if unnamed > 0 else ""
+        return Lead("; ".join(states[:MAX_NAMED_SERVERS]) + more)
+    remedy = snapshot.blind.remedy if snapshot.blind else ""
+    return Lead(headline(snapshot), remedy, shows_blindness=True)
+
+
+def is_incident(finding: Finding) -> bool:
+    """Advice is a standing fact, not something that happened; but a slowdown always happened."""
+    return finding.severity is not Severity.INFO or finding.id == "decode_slow"
+
+
+def since_yesterday(incidents: Iterable[Finding], now: float) -> list[Finding]:
+    """Those that were alarms and have ended, for `Snapshot.recent`."""
+    return [
+        finding
+        for finding in incidents
+        if finding.severity is not Severity.INFO
+        and finding.until
+        and finding.until >= now - DAY_SECONDS
+    ]
+
+
+class Episode(NamedTuple):
+    """Findings of one kind that overlap in time, such as six DIMMs that heat together."""
+
+    worst: Finding
+    since: float
+    until: float | None
+    others: list[str]  # the subjects beside the worst one's
+    ending: str  # empty, unless it ended without being seen to recover
+
+    @property
+    def length(self) -> str:
+        return "still open" if self.until is None else units.duration(self.until - self.since)
+
+
+def episodes(findings: Iterable[Finding]) -> list[Episode]:
+    """Newest first."""
+    groups: list[list[Finding]] = []
+    latest: dict[str, tuple[list[Finding], float]] = {}  # each kind's last group, and its end
+    for finding in sorted(filter(is_incident, findings), key=lambda finding: finding.since):
+        group, end = latest.get(finding.id, ([], float("-inf")))
+        if finding.since > end:
+            groups.append(group := [])
+        group.append(finding)
+        latest[finding.id] = group, max(end, finding.until or float("inf"))
+    return [_episode(group) for group in reversed(groups)]
+
+
+def _episode(group: list[Finding]) -> Episode:
+    worst = max(group, key=lambda finding: (finding.rank, finding.weight))
+    ends = [finding.until for finding in group if finding.until is not None]
+    others = sorted({finding.subject for finding in group} - {worst.subject})
+    if len(ends) < len(group):
+        return Episode(worst, group[0].since, None, others, "")
+    last = max(group, key=lambda finding: finding.until or 0)
+    ending = UNPROVEN_ENDINGS.get(last.outcome, "") if last.outcome else ""
+    return Episode(worst, group[0].since, max(ends), others, ending)
+
+
+def gravest(found: Iterable[Episode], count: int) -> list[Episode]:
+    """The most severe, and among equals the newest; newest first."""
+    chosen = sorted(found, key=lambda episode: (episode.worst.rank, episode.since))[-count:]
+    return sorted(chosen, key=lambda episode: -episode.since)
+
+
+def clock_time(moment: float, now: float) -> str:
+    """The time of day, with the date unless it is today."""
+    is_today = units.local_time(moment, "%F") == units.local_time(now, "%F")
+    return units.local_time(moment, "%H:%M" if is_today else "%a %-d %b %H:%M")
+
+
+def sentence(text: str) -> str:
+    """Reasons are written to follow a colon. This ends one, so that a remedy can follow it."""
+    return text if not text or text.endswith((".", "?", "!")) else f"{text}."

@@ -37,7 +37,7 @@ def test_the_json_has_the_fixed_shape(tree):
     assert (document["schema"], document["status"]) == (1, "warning")
     assert (
         " ".join(document["findings"][0])
-        == "id severity subject summary evidence remedy verify cause since until"
+        == "id severity subject summary evidence remedy verify cause since until weight outcome"
     )
     assert document["collectors"]["dimm"] == {"state": "ok"}
     for name in ("uncore", "latency", "gpu", "bmc", "server"):  # never this machine's own
@@ -95,6 +95,13 @@ def test_outside_text_cannot_drive_the_terminal(tree):
     result = hwmon("check", "--root", tree, *QUICK)
     assert result.returncode == 1 and "\x1b" not in result.stdout
     assert result.stdout.splitlines()[0].count("|") == 1
+
+
+def test_no_detail_line_holds_a_bar_for_nagios_to_read_as_performance_data(tree):
+    tree.cpus().chip(0, "jc42", "0-|18", temp1_input=77000)
+    first, *details = hwmon("check", "--root", tree, *QUICK).stdout.splitlines()
+    assert first.count("|") == 1 and not [line for line in details if "|" in line]
+    assert [line for line in details if "jc42/0-¦18" in line]
 
 
 def test_a_capture_reads_the_same_and_identifies_nothing(tree, tmp_path):

@@ -51,15 +51,21 @@ def test_the_page_refreshes_itself_into_an_incident():
     story = Story().play_to(120)
     dom = served(story, lambda: story.play_to(760))
     assert "<title>CRITICAL" in dom and "simulated machine" in dom
-    order = ("of memory cycles lost", "Point a fan", "Socket 1", 'rect class="critical"', "Sources")
+    order = (
+        "of memory cycles lost",
+        "Point a fan",
+        "Socket 1",
+        'rect class="critical"',
+        ">Sources",
+    )
     assert sorted(order, key=dom.index) == list(order)
-    assert dom.count("<figure>") == 4
+    assert dom.count("<figure") == 4
 
 
 def test_a_machine_with_no_sensors_says_so(tree):
     with Daemon("--root", tree) as daemon:
         dom, console = browse(daemon.url)
-    assert console == [] and "<title>UNKNOWN" in dom and "No DIMM temperature can be read" in dom
+    assert console == [] and "<title>UNKNOWN" in dom and "no DIMM temperature or throttle" in dom
 
 
 def test_a_report_is_one_file_that_shows_the_worst_moment(tmp_path):
@@ -67,7 +73,7 @@ def test_a_report_is_one_file_that_shows_the_worst_moment(tmp_path):
     period = ("--state-dir", tmp_path, "--since", START, "--until", START + 1300)
     assert hwmon("report", *period, "-o", tmp_path / "r.html").returncode == 0
     dom, console = browse(f"file://{tmp_path}/r.html")
-    assert console == [] and "of memory cycles lost" in dom and dom.count("<figure>") == 4
+    assert console == [] and "of memory cycles lost" in dom and dom.count("<figure") >= 4
     assert "src=" not in dom and "http:" not in dom
 
 

@@ -1,10 +1,10 @@
-import click
 import msgspec
 import pytest
 
 from hwmon.collectors.health import Denied
 from hwmon.collectors.servers.metrics import BUSY, LOADING, PREFILLING, SLEEPING, TOKENS, UP
-from hwmon.outputs.terminal.explain import explain_lines
+from hwmon.model.explanation import Explanation
+from hwmon.outputs import speed
 from hwmon.rules.diagnosis.explanation import explain
 from tests.support.bench import Scene
 
@@ -36,13 +36,13 @@ def explained(levels, health=None):
 def test_a_missing_speed_is_put_down_to_its_reason(levels, why, words):
     document = explained(levels)
     assert (document["tokens_per_second"], document["why_no_speed"]) == (None, why)
-    assert words in explain_lines(document)[0]
+    assert words in speed.statement(msgspec.convert(document, Explanation))
 
 
 def test_a_server_that_has_stopped_telling_is_not_called_idle():
     document = explained({TOKENS: 0}, {"server": Denied("the key was refused").health})
     assert document["why_no_speed"] == "unreadable"
-    assert "Run this" not in explain_lines(document)[0]
+    assert not speed.would_show_later(msgspec.convert(document, Explanation))
 
 
 def test_another_server_s_trouble_does_not_make_a_busy_one_unreadable():
@@ -58,4 +58,3 @@ def test_no_server_needs_no_excuse():
 def test_a_speed_needs_no_excuse():
     document = msgspec.to_builtins(explain(Scene().decoding(30).run(60).engine.context, {}))
     assert (document["tokens_per_second"], document["why_no_speed"]) == (30, None)
-    assert not [line for line in explain_lines(document) if click.unstyle(line).endswith(" ")]

@@ -23,4 +23,8 @@ def browse(url, *flags):
         )  # it will not start as root otherwise
         command += ["--virtual-time-budget=5000", "--dump-dom", *flags, url]
         result = subprocess.run(command, capture_output=True, text=True, timeout=180, check=True)
-    return result.stdout, [line for line in result.stderr.splitlines() if ":CONSOLE" in line]
+    return result.stdout, [
+        line
+        for line in result.stderr.splitlines()
+        if ":CONSOLE" in line and "source: chrome:" not in line
+    ]

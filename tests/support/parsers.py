@@ -94,8 +94,10 @@ def _recording(data):
         reader.read_stream(io.BytesIO(data.removeprefix(b"\x1f")), spool)
         result = replay(spool, Settings())
     assert "rule" not in str(result.whole.blind)
-    json.dumps([result.whole.document(), result.explanation], allow_nan=False)
-    page.report(result.worst, result.whole, result.start, [])
+    json.dumps(
+        [result.whole.document(), result.explanation.document(result.worst)], allow_nan=False
+    )
+    page.report(result.worst, result.whole, result.start, page.Past([], result.whole.findings))
 
 
 def _configuration(data):

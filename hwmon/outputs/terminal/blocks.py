@@ -31,6 +31,7 @@ class Table:
     rows: Sequence[Sequence[Line]]
     titles: Sequence[str] = ()
     right: Sequence[int] = ()  # the columns that are aligned to the right
+    gap: int = 2  # between columns
 
 
 @dataclass(frozen=True)

@@ -1,166 +1,144 @@
 """What `hwmon check` prints: a line for a pager and Nagios, then the detail."""
 
-import click
-
+from hwmon.collectors.sample import printable
 from hwmon.model import units
-from hwmon.outputs.terminal import text
-from hwmon.outputs.terminal.text import badge, dim, heading, safe
-from hwmon.outputs.verdict import (
-    MAIN_SOURCES,
-    DimmRow,
-    Document,
-    dimm_rows,
-    headline,
-    point_basis,
-    series,
-)
+from hwmon.model.snapshot import Snapshot
+from hwmon.outputs import overview
+from hwmon.outputs.overview import Dimm, Overview
+from hwmon.outputs.terminal import parts, screen
+from hwmon.outputs.terminal.blocks import Block, Heading, Line, Span, Table, Unbroken, dim
+from hwmon.outputs.verdict import headline
 
-MAX_HEADLINE = 140
+MAX_HEADLINE = 140  # with the status before it, this fits a text message
+WARN_ETA_SECONDS = 300  # the threshold in the performance data, as the heat rule has it
+TREND_SECONDS = 30  # a look shorter than this is too short to fit a trend to
+MAIN_SOURCES = ("dimm", "uncore", "latency")  # their absence is explained even without -v
 
 
-def first_line(document: Document) -> str:
+def check_blocks(snapshot: Snapshot, verbose: bool = False) -> list[Block]:
+    machine = Overview(snapshot)
+    return [_first_line(machine), *_details(machine, verbose)]
+
+
+def for_nagios(blocks: list[Block]) -> str:
+    """Nagios takes all that follows a `|` on a later line for more performance data."""
+    first, newline, details = screen.plain(blocks).partition("\n")
+    return first + newline + details.replace("|", "\N{BROKEN BAR}")
+
+
+def _first_line(machine: Overview) -> Block:
     """ASCII, with performance data as the Monitoring Plugins guidelines have it."""
-    words = safe(headline(document)).replace("°", "").replace("|", "/")
+    words = printable(headline(machine.snapshot)).replace("°", "").replace("|", "/")
     words = words.encode("ascii", "replace").decode()
     if len(words) > MAX_HEADLINE:
         words = words[: MAX_HEADLINE - 3] + "..."
-    return f"HWMON {badge(document['status'])}: {words} | {' '.join(_performance_data(document))}"
+    data = " ".join(_performance_data(machine))
+    return Unbroken(
+        ("HWMON ", parts.badge(machine.snapshot.status), f": {words}", dim(f" | {data}"))
+    )
 
 
-def _performance_data(document: Document) -> list[str]:
-    rows = [row for row in dimm_rows(document) if row.point is not None]
+def _performance_data(machine: Overview) -> list[str]:
     data = ["dimm_max_celsius=U"]
-    if rows:
-        hottest = max(rows, key=lambda row: row.celsius)
-        point = hottest.point or 0
-        data = [f"dimm_max_celsius={hottest.celsius:g};{point - 3:g};{point:g}"]
-    if etas := [row.eta for row in rows if row.eta is not None]:
-        data.append(f"throttle_eta={min(etas):.0f}s;300:")
-    for label, name, factor, form in (
-        ("throttled", "imc_throttled_ratio", 100, "{:.2f}%;;;0;100"),
-        ("memory_latency", "memory_latency_seconds", 1e6, "{:.4f}us"),
-        ("tokens_per_second", "server_decode_tokens_per_second", 1, "{:.2f}"),
-    ):
-        if values := series(
-            document, name, "socket", "channel", "cpu_node", "memory_node", "server"
-        ):
-            data.append(f"{label}={form.format(max(values.values()) * factor)}")
+    hottest = max(machine.judged_dimms, key=lambda dimm: dimm.celsius, default=None)
+    if hottest and hottest.point is not None:
+        warn_at = hottest.point - parts.HOT_HEADROOM
+        data = [f"dimm_max_celsius={hottest.celsius:g};{warn_at:g};{hottest.point:g}"]
+    if etas := [dimm.eta for dimm in machine.judged_dimms if dimm.eta is not None]:
+        data.append(f"throttle_eta={min(etas):.0f}s;{WARN_ETA_SECONDS}:")
+    if shares := machine.values(overview.THROTTLED).values():
+        data.append(f"throttled={max(shares) * 100:.2f}%;;;0;100")
+    if latencies := machine.values(overview.LATENCY).values():
+        data.append(f"memory_latency={max(latencies) * 1e6:.4f}us")
+    if speeds := machine.values(overview.DECODE_SPEED).values():
+        data.append(f"tokens_per_second={max(speeds):.2f}")
     return data
 
 
-def check_lines(document: Document, verbose: bool = False) -> list[str]:
-    return [first_line(document), *detail_lines(document, verbose)]
-
-
-def detail_lines(document: Document, verbose: bool = False) -> list[str]:
-    lines = [f"These readings are of {safe(document['origin'])}."] if "origin" in document else []
-    if remedy := document.get("blind", {}).get("remedy"):
-        lines.append(f"Remedy: {safe(remedy)}")
-    for finding in document["findings"]:
-        lines += text.finding_lines(finding)
-    lines += _dimms(document) + _throttling(document)
-    pair = ("cpu_node", "memory_node")
-    if typical := series(document, "memory_latency_seconds", *pair):
-        lines += text.latency_matrix(
-            typical, series(document, "memory_slow_latency_seconds", *pair)
-        )
-    return lines + _servers(document) + _sources(document, verbose)
-
-
-def _dimms(document: Document) -> list[str]:
-    rows = dimm_rows(document)
-    if not rows:
-        return []
-    titles = ["", "now", "throttles at", "firmware limit", ""]
-    lines = text.table([[dim(title) for title in titles], *map(_dimm_cells, rows)], (1, 2, 3))
-    notes = [f"The throttle point is {safe(basis)}."] if (basis := point_basis(document)) else []
-    if 0 in series(document, "imc_closed_loop", "socket", "channel").values():
-        notes.append("The controller is in open-loop mode, so these may be its estimates.")
-    if "window" in document and document["window"] < 30:
-        notes.append("This short a look knows no trend, and judges by level; hwmon run forecasts.")
-    return [heading("DIMMs"), *lines, *(f"  {dim(note)}" for note in notes)]
-
-
-def headroom_colour(row: DimmRow) -> str | None:
-    if row.headroom is None:
-        return None
-    return "red" if row.headroom <= 3 else "yellow" if row.headroom <= 12 else "green"
-
-
-def _dimm_cells(row: DimmRow) -> list[str]:
-    note = "unconfirmed register; not judged" if row.point is None else ""
-    if row.eta:
-        note = f"about {units.duration(row.eta)} to go"
+def _details(machine: Overview, verbose: bool) -> list[Block]:
+    snapshot = machine.snapshot
+    blocks: list[Block] = []
+    if snapshot.origin:
+        blocks.append(f"These readings are of {snapshot.origin}.")
+    if snapshot.blind and snapshot.blind.remedy:
+        blocks.append(f"Remedy: {snapshot.blind.remedy}")
+    for finding in snapshot.findings:
+        blocks += ["", *parts.finding_in_full(finding)]
     return [
-        safe(row.name + (f" ({row.board_name})" if row.board_name else "")),
-        click.style(f"{row.celsius:.0f} °C", fg=headroom_colour(row)),
-        *("-" if value is None else f"{value:g} °C" for value in (row.point, row.firmware_limit)),
+        *blocks,
+        *parts.since_yesterday(snapshot),
+        *parts.servers(machine),
+        *_dimms(machine),
+        *_throttling(machine),
+        *parts.latency_matrix(machine),
+        *parts.gpus(machine),
+        *_unread_sources(machine, verbose),
+    ]
+
+
+def _dimms(machine: Overview) -> list[Block]:
+    if not machine.dimms:
+        return []
+    notes = []
+    if machine.point_basis:
+        notes.append(f"The throttle point is {machine.point_basis}.")
+    if 0 in machine.values(overview.CLOSED_LOOP).values():
+        notes.append("The controller is in open-loop mode, so these may be its estimates.")
+    window = machine.snapshot.window
+    if window is not None and window < TREND_SECONDS:
+        notes.append("This short a look knows no trend, and judges by level; hwmon run forecasts.")
+    return [
+        Heading("DIMMs"),
+        Table(
+            [_dimm_cells(dimm) for dimm in machine.dimms],
+            titles=["", "now", "throttles at", "firmware limit", ""],
+            right=(1, 2, 3),
+        ),
+        Table([[dim(note)] for note in notes]),
+    ]
+
+
+def _dimm_cells(dimm: Dimm) -> list[Line]:
+    note = "unconfirmed register; not judged" if dimm.point is None else ""
+    if dimm.eta:
+        note = f"about {units.duration(dimm.eta)} to go"
+    return [
+        f"{dimm.name} ({dimm.board_name})" if dimm.board_name else dimm.name,
+        Span(f"{dimm.celsius:.0f} °C", parts.heat_colour(dimm)),
+        *("-" if limit is None else f"{limit:g} °C" for limit in (dimm.point, dimm.firmware_limit)),
         note,
     ]
 
 
-def _throttling(document: Document) -> list[str]:
-    shares = series(document, "imc_throttled_ratio", "socket", "channel")
+def _throttling(machine: Overview) -> list[Block]:
+    shares = machine.values(overview.THROTTLED)
     if not shares:
         return []
-    rows = [
-        [safe(f"socket{socket}/channel{channel}"), click.style(units.percent(share), fg="red")]
+    rows: list[list[Line]] = [
+        [f"socket{socket}/channel{channel}", Span(units.percent(share), "red")]
         for (socket, channel), share in sorted(shares.items())
         if share
     ]
     calm = f"  none, on {units.count_of(len(shares), 'channel')}"
-    return [
-        heading("Memory cycles lost to throttling"),
-        *(text.table(rows, (1,)) if rows else [calm]),
-    ]
+    return [Heading("Memory cycles lost to throttling"), Table(rows, right=(1,)) if rows else calm]
 
 
-def server_states(document: Document) -> dict[str, str]:
-    """Each server's state, in a few words."""
-    models = {key[0]: key[1] for key in series(document, "server_info", "server", "model")}
-    up, loading, sleeping, stopped, busy, speed = (
-        series(document, f"server_{name}", "server")
-        for name in (
-            "up",
-            "loading",
-            "sleeping",
-            "stopped",
-            "busy_slots",
-            "decode_tokens_per_second",
-        )
-    )
-    states = {}
-    for key in up:
-        if busy.get(key):
-            pace = f", {units.speed(speed[key])} tokens/s" if key in speed else ""
-            state = units.count_of(busy[key], "request") + pace
-        else:
-            named = (("loading", loading), ("asleep", sleeping), ("stopped", stopped))
-            plain = "down" if not up[key] else "idle" if key in busy else "running"
-            state = next((word for word, flags in named if flags.get(key)), plain)
-        states[key[0]] = state + (f" ({models[key[0]]})" if models.get(key[0]) else "")
-    return states
-
-
-def _servers(document: Document) -> list[str]:
-    rows = [[safe(name), safe(state)] for name, state in server_states(document).items()]
-    return [heading("Servers"), *text.table(rows)] if rows else []
-
-
-def _sources(document: Document, verbose: bool) -> list[str]:
-    rows, rest = [], []
-    wanted = (*MAIN_SOURCES, "server") if series(document, "server_up") else MAIN_SOURCES
-    for name, source in document["collectors"].items():
-        state = source["state"]
-        if state in ("denied", "failed", "stale") or (
-            state != "ok" and (verbose or name in wanted)
-        ):
-            rows.append([safe(name), safe(state), safe(source.get("reason", ""))])
-            if (remedy := source.get("remedy")) and remedy not in document.get("blind", {}).get(
-                "remedy", ""
-            ):
-                rows.append(["", "", dim(safe(remedy))])
-        elif state != "ok":
-            rest.append(safe(name))
-    others = [dim(f"  Absent or off (-v says why): {', '.join(rest)}")] if rest else []
-    return [heading("Not read"), *text.table(rows), *others] if rows or rest else []
+def _unread_sources(machine: Overview, verbose: bool) -> list[Block]:
+    snapshot = machine.snapshot
+    expected = (*MAIN_SOURCES, "server") if machine.servers else MAIN_SOURCES
+    already_advised = snapshot.blind.remedy if snapshot.blind else ""
+    rows: list[list[Line]] = []
+    absent = []
+    for name, source in snapshot.collectors.items():
+        if source.state == "ok":
+            continue
+        if not (verbose or name in expected or source.state in parts.BROKEN_STATES):
+            absent.append(name)
+            continue
+        rows.append([name, source.state, source.reason])
+        if source.remedy not in already_advised:
+            rows.append(["", "", dim(source.remedy)])
+    if not (rows or absent):
+        return []
+    folded = [[dim(f"Absent or off (-v says why): {', '.join(absent)}")]] if absent else []
+    return [Heading("Not read"), Table(rows), Table(folded)]

@@ -1,64 +1,38 @@
-"""What `hwmon explain` prints."""
+"""What `hwmon explain` prints: the verdict, what to do about it, and then the reasoning."""
 
 from hwmon.model import units
-from hwmon.outputs.terminal.text import badge, dim, finding_lines, heading, safe, table
-from hwmon.outputs.verdict import Document
-
-_NO_SPEED = {
-    "loading": "is loading its model",
-    "down": "is down",
-    "unreadable": "does not show hwmon its speed, and may or may not be decoding",
-    "prefill": "is reading a prompt, and is not decoding yet",
-    "too_few_tokens": "is at work, but has not decoded steadily for long enough to be timed",
-    "not_decoding": "is not decoding",
-}
+from hwmon.model.explanation import Explanation, Unchecked
+from hwmon.model.snapshot import Snapshot
+from hwmon.outputs import speed, verdict
+from hwmon.outputs.terminal import parts
+from hwmon.outputs.terminal.blocks import Block, Heading, Line, Table, bold, dim, section
 
 
-def _speed_line(document: Document) -> str:
-    speed, baseline = document["tokens_per_second"], document["baseline_tokens_per_second"]
-    if document["server"] is None:
-        return "No inference server was seen, so there is no speed to judge."
-    name = safe(document["server"])
-    if slowdown := document["slowdown"]:
-        return f"{name} is slow: {safe(slowdown['summary'])}."
-    if speed is None:
-        why = document["why_no_speed"]
-        later = why != "unreadable" and not document["likeliest"] and "origin" not in document
-        return f"{name} {_NO_SPEED[why]}." + " Run this in the middle of a long request." * later
-    if baseline is None:
-        return f"{name}: {units.speed(speed)} tokens/s. No baseline yet: hwmon run learns one."
-    return (
-        f"{name} is not slow: {units.speed(speed)} tokens/s, "
-        f"{units.percent(speed / baseline)} of its baseline of {units.speed(baseline)}."
-    )
+def explain_blocks(snapshot: Snapshot, explanation: Explanation) -> list[Block]:
+    """Of the snapshot, only its heading is used: that is all that a daemon sends with this."""
+    blocks: list[Block] = [bold(speed.statement(explanation))]
+    if speed.would_show_later(explanation) and not snapshot.origin:
+        blocks.append("Run this while the server is answering a request.")
+    if snapshot.origin:
+        blocks.append(dim(f"As of {units.local_time(snapshot.time)}, in {snapshot.origin}."))
+    if cause := explanation.likeliest:
+        blocks += [Heading(f"Likeliest cause: {explanation.cause}"), *parts.finding_in_full(cause)]
+    if ratio := explanation.instructions_per_cycle:
+        blocks += ["", f"It runs {ratio:.2f} instructions a cycle; waiting for memory lowers that."]
+    return [
+        *blocks,
+        *section("Other suspects, likeliest first", parts.finding_rows(explanation.suspects)),
+        *section("Ruled out", [[each.suspect, each.figure] for each in explanation.ruled_out]),
+        *_unchecked(explanation.unchecked),
+    ]
 
 
-def explain_lines(document: Document) -> list[str]:
-    lines = [_speed_line(document)]
-    if "origin" in document:
-        lines.append(
-            dim(f"As of {units.local_time(document['time'])}, in {safe(document['origin'])}.")
-        )
-    if ratio := document["instructions_per_cycle"]:
-        lines.append(f"It runs {ratio:.2f} instructions a cycle; waiting for memory lowers that.")
-    if cause := document["likeliest"]:
-        lines += [heading(f"Likeliest cause: {safe(document['cause'])}") + finding_lines(cause)[0]]
-        lines += finding_lines(cause)[1:]
-    if suspects := document["suspects"]:
-        rows = [
-            [badge(s["severity"]), safe(s["id"]), safe(f"{s['subject']}: {s['summary']}")]
-            for s in suspects
-        ]
-        lines += [heading("Other suspects, likeliest first"), *table(rows)]
-    if cleared := document["ruled_out"]:
-        lines += [
-            heading("Ruled out"),
-            *table([[safe(c["suspect"]), safe(c["figure"])] for c in cleared]),
-        ]
-    if unchecked := document["unchecked"]:
-        rows = [
-            [safe(u["suspect"]), f"{safe(u['reason'])}. {dim(safe(u['remedy']))}"]
-            for u in unchecked
-        ]
-        lines += [heading("Could not be checked"), *table(rows)]
-    return lines
+def _unchecked(suspects: tuple[Unchecked, ...]) -> list[Block]:
+    rows: list[list[Line]] = [
+        [each.suspect, (verdict.sentence(each.reason), dim(f" {each.remedy}"))]
+        for each in suspects
+        if not each.absent
+    ]
+    absent = "; ".join(each.suspect for each in suspects if each.absent)
+    folded = [[dim(f"Nothing here measures: {absent}.")]] if absent else []
+    return [Heading("Could not be checked"), Table(rows), Table(folded)] if suspects else []

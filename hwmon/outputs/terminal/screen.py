@@ -11,7 +11,7 @@ import click
 
 from hwmon.outputs.terminal.blocks import Block, Heading, Line, Table, Unbroken, spans
 
-INDENT = GAP = "  "
+INDENT = "  "
 
 
 def show(blocks: Iterable[Block]) -> None:
@@ -71,7 +71,7 @@ def _plain_table(table: Table) -> Iterator[str]:
     rows = [[_plain_line(cell) for cell in row] for row in titled]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        yield INDENT + GAP.join(
+        yield INDENT + (" " * table.gap).join(
             cell.rjust(width) if column in table.right else cell.ljust(width)
             for column, (cell, width) in enumerate(zip(row, widths, strict=True))
         )

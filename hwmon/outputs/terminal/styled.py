@@ -8,12 +8,14 @@ import rich.table
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.padding import Padding
+from rich.segment import Segment, SegmentLines
 from rich.text import Text
 
 from hwmon.outputs.terminal.blocks import Block, Heading, Line, Table, Unbroken, spans
 
-INDENT = GAP = 2
+INDENT = 2
 SHORT_CELL = 24  # a column of cells no longer than this is kept whole; prose wraps instead
+CUT_SHORT = Text("  … a taller window shows the rest", "dim", no_wrap=True)
 
 
 def show(blocks: Iterable[Block]) -> None:
@@ -48,18 +50,25 @@ def progress(title: str, total: float | None) -> Iterator[Callable[..., None]]:
 
 @contextlib.contextmanager
 def live(full_screen: bool) -> Iterator[Callable[[Iterable[Block]], None]]:
-    with Live(console=Console(), screen=full_screen, auto_refresh=False) as display:
+    console = Console()
+    with Live(console=console, screen=full_screen, auto_refresh=False) as display:
 
         def draw(blocks: Iterable[Block]) -> None:
             parts = (_renderable(block, is_first=n == 0) for n, block in enumerate(blocks))
-            display.update(Group(*parts), refresh=True)
+            lines = console.render_lines(Group(*parts), pad=False)
+            if len(lines) > console.height:
+                lines[console.height - 1 :] = console.render_lines(CUT_SHORT, pad=False)
+            # No newline after the last line: that would scroll a full screen.
+            ended = [[*line, Segment.line()] for line in lines[:-1]] + lines[-1:]
+            display.update(SegmentLines(ended), refresh=True)
 
         yield draw
 
 
 def _renderable(block: Block, is_first: bool) -> RenderableType:
     if isinstance(block, Table):
-        return Padding(_table(block), (0, 0, 0, INDENT), expand=False)
+        indented = Padding(_table(block), (0, 0, 0, INDENT), expand=False)
+        return indented if block.rows else Group()
     if isinstance(block, Heading):
         return Text.assemble("" if is_first else "\n", _text(block.line), style="bold")
     if isinstance(block, Unbroken):
@@ -76,7 +85,7 @@ def _table(table: Table) -> rich.table.Table:
         box=None,
         show_header=bool(table.titles),
         header_style="dim",
-        padding=(0, GAP, 0, 0),
+        padding=(0, table.gap, 0, 0),
         pad_edge=False,
     )
     rows = [[_text(cell) for cell in row] for row in table.rows]

@@ -1,128 +1,141 @@
 """One frame of `hwmon watch`."""
 
-import re
-from collections.abc import Sequence
-
-import click
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from hwmon.model import units
-from hwmon.outputs.terminal import text
-from hwmon.outputs.terminal.check import headroom_colour, server_states
-from hwmon.outputs.terminal.text import badge, dim, heading, safe
-from hwmon.outputs.verdict import Document, alarms, dimm_rows, headline
+from hwmon.model.chart import Point
+from hwmon.model.snapshot import Snapshot
+from hwmon.outputs import verdict
+from hwmon.outputs.overview import Overview
+from hwmon.outputs.terminal import parts
+from hwmon.outputs.terminal.blocks import (
+    Block,
+    Heading,
+    Line,
+    Span,
+    Table,
+    Unbroken,
+    bold,
+    dim,
+    section,
+)
 
 BARS = "▁▂▃▄▅▆▇█"
-SPAN_SECONDS = 1200
-_STYLED = re.compile(r"(\x1b\[[0-9;]*m)")
+LONGEST_SECONDS, SHORTEST_SECONDS = 1200, 60  # of the past that the trends show
+GAP_SECONDS = 20  # a reading stands for this long; after that, the trend is left blank
+COOL_CELSIUS = 35  # an idle DIMM or GPU: the bottom of a temperature's scale
+HOT_GPU_CELSIUS = 90  # about where cards slow down: the top of theirs
+TITLE_COLUMNS, FIGURE_COLUMNS, MARGIN_COLUMNS = 14, 11, 7
+BANK_COLUMNS = 12
+MAX_RECENT = 2
 
 
-def sparkline(
-    points: Sequence[tuple[float, float]],
-    start: float,
-    end: float,
-    width: int,
-    low: float,
-    high: float,
-) -> str:
-    cells: list[float | None] = [None] * width
-    span = max(end - start, 1)
-    for moment, value in points:
-        first = int((moment - start) / span * width)
-        # Fill up to the next reading, but leave a real gap blank.
-        for index in range(max(first, 0), min(first + 1 + int(20 / span * width), width)):
-            cells[index] = value
-    steps = (None if v is None else (v - low) / max(high - low, 1e-9) for v in cells)
-    return "".join(
-        " " if s is None else BARS[min(max(int(s * len(BARS)), 0), len(BARS) - 1)] for s in steps
-    )
+class Trend(NamedTuple):
+    title: str
+    form: str
+    colour: str
+    readings: list[tuple[float, float]]  # time and value
+    bottom: float = 0.0
+    least_top: float = 0.1  # so that a flat line near zero does not fill the scale
 
 
-def _trends(points: list[Document], end: float, width: int) -> list[str]:
-    points = [point for point in points if point["time"] >= end - SPAN_SECONDS]
-    start = min([end - 60, *(point["time"] for point in points)])
-    rows = []
-    for title, form, colour, values in (
-        (
-            "hottest DIMM",
-            "{:.0f} °C",
-            "yellow",
-            [max(p["celsius"].values(), default=None) for p in points],
-        ),
-        ("throttled", "{:.0%}", "red", [p["throttled"] for p in points]),
-        ("latency", "{:.0f} ns", "magenta", [p["latency"] and p["latency"] * 1e9 for p in points]),
-        ("decode", "{:.1f} tok/s", "cyan", [p["speed"] for p in points]),
-    ):
-        known = [(p["time"], v) for p, v in zip(points, values, strict=True) if v is not None]
-        if known:
-            low, high = 0.0, max(0.1, *(value for _, value in known))
-            if colour == "yellow":
-                low, high = (
-                    min(35, *(v for _, v in known)),
-                    max(high, points[-1]["throttle_point"] or 0),
-                )
-            line = sparkline(known, start, end, max(width - 32, 8), low, high)
-            now = "-" if values[-1] is None else form.format(values[-1])
-            rows.append([title, now, click.style(line, fg=colour)])
-    return (
-        [heading(f"The last {units.duration(end - start)}"), *text.table(rows, (1,))]
-        if rows
-        else []
-    )
-
-
-def _dimms(document: Document, width: int) -> list[str]:
-    banks: dict[str, list[str]] = {}
-    for row in dimm_rows(document):
-        name = safe(row.board_name or row.name.removeprefix(f"socket{row.socket}/"))
-        name = name.replace("channel", "ch").replace("/slot", ".")
-        reading = click.style(f"{row.celsius:.0f}°", fg=headroom_colour(row), bold=True)
-        banks.setdefault(f"socket {safe(row.socket)}" if row.socket else "sensors", []).append(
-            f"{dim(name)} {reading}"
-        )
-    lines = []
-    for title, cells in banks.items():
-        across = max((width - 12) // (max(len(click.unstyle(cell)) for cell in cells) + 3), 1)
-        for first in range(0, len(cells), across):
-            lines.append(
-                f"  {'' if first else title:<10}" + "   ".join(cells[first : first + across])
-            )
-    return [heading("DIMMs"), *lines] if lines else []
-
-
-def _clip(line: str, width: int) -> str:
-    if len(click.unstyle(line)) <= width:
-        return line
-    parts, room = [], width - 1
-    for index, part in enumerate(_STYLED.split(line)):
-        parts.append(part if index % 2 else part[:room])
-        room -= 0 if index % 2 else len(parts[-1])
-    return "".join(parts) + "…"
-
-
-def frame(document: Document, points: list[Document], width: int, height: int) -> list[str]:
-    origin = f" · {safe(document['origin'])}" if "origin" in document else ""
-    lines = [dim(f"hwmon · {units.local_time(document['time'], '%H:%M:%S')} · q quits{origin}")]
-    raised = alarms(document)
-    remedy = raised[0]["remedy"] if raised else document.get("blind", {}).get("remedy", "")
-    lines.append(click.wrap_text(f"{badge(document['status'])} {safe(headline(document))}", width))
-    lines += [click.wrap_text(safe(remedy), width)] if remedy else []
-    lines += _dimms(document, width) + _trends(points, document["time"], width)
-    servers = [[safe(name), safe(state)] for name, state in server_states(document).items()]
-    lines += [heading("Servers"), *text.table(servers)] if servers else []
-    rows = [
-        [badge(f["severity"]), safe(f["id"]), safe(f"{f['subject']}: {f['summary']}")]
-        for f in document["findings"]
+def frame(snapshot: Snapshot, points: Sequence[Point], width: int) -> list[Block]:
+    machine = Overview(snapshot)
+    lead = verdict.lead(machine)
+    about = ["hwmon", units.local_time(snapshot.time, "%H:%M:%S"), "q quits", snapshot.origin]
+    blocks: list[Block] = [
+        Unbroken(dim(" · ".join(filter(None, about)))),
+        (parts.badge(snapshot.status), " ", bold(lead.headline)),
     ]
-    lines += [heading("Findings"), *text.table(rows)] if rows else []
+    if lead.remedy:
+        blocks.append(lead.remedy)
+    if snapshot.blind and not lead.shows_blindness:
+        blocks.append(Unbroken(dim(snapshot.blind.reason)))
     broken = [
-        f"{safe(name)} ({safe(source['state'])})"
-        for name, source in document["collectors"].items()
-        if source["state"] in ("denied", "failed", "stale")
+        f"{name} ({source.state})"
+        for name, source in snapshot.collectors.items()
+        if source.state in parts.BROKEN_STATES
     ]
-    lines += [heading("Not read: ") + ", ".join(broken)] if broken else []
-    lines = [_clip(line, width) for line in "\n".join(lines).split("\n")]
-    return (
-        lines
-        if len(lines) <= height
-        else [*lines[: height - 1], dim("  … hwmon check shows the rest")]
-    )
+    return [
+        *blocks,
+        *parts.servers(machine),
+        *_dimms(machine, width),
+        *parts.gpus(machine),
+        *_trends(points, snapshot.time, width),
+        *section("Findings", parts.finding_rows(snapshot.findings)),
+        *parts.since_yesterday(snapshot, MAX_RECENT),
+        *section("Not read", [[", ".join(broken)]] if broken else []),
+    ]
+
+
+def _dimms(machine: Overview, width: int) -> list[Block]:
+    banks: dict[str, list[tuple[Span, Span]]] = {}
+    for dimm in machine.dimms:
+        name = dimm.board_name or dimm.name.removeprefix(f"socket{dimm.socket}/")
+        name = name.replace("channel", "ch").replace("/slot", ".")
+        reading = Span(f"{dimm.celsius:.0f}°", f"bold {parts.heat_colour(dimm)}")
+        bank = f"socket {dimm.socket}" if dimm.socket else "sensors"
+        banks.setdefault(bank, []).append((dim(f"{name} "), reading))
+    if not banks:
+        return []
+    widest = max(len(name.text + reading.text) for bank in banks.values() for name, reading in bank)
+    fitting = max((width - BANK_COLUMNS) // (widest + 2), 1)
+    across = min(fitting, max(map(len, banks.values())))
+    rows: list[list[Line]] = []
+    for title, cells in banks.items():
+        for first in range(0, len(cells), across):
+            row = cells[first : first + across]
+            rows.append(["" if first else title, *row, *[""] * (across - len(row))])
+    return section("DIMMs", rows)
+
+
+def _trends(points: Sequence[Point], end: float, width: int) -> list[Block]:
+    points = [point for point in points if point.time >= end - LONGEST_SECONDS]
+    if not points:
+        return []
+    start = min(points[0].time, end - SHORTEST_SECONDS)
+    columns = max(width - TITLE_COLUMNS - FIGURE_COLUMNS - MARGIN_COLUMNS, len(BARS))
+    rows: list[list[Line]] = []
+    for trend in _every_trend(points):
+        if trend.readings:
+            moment, value = trend.readings[-1]
+            figure = trend.form.format(value) if moment == points[-1].time else "-"
+            line = Span(sparkline(trend, start, end, columns), trend.colour)
+            rows.append([_shortened(trend.title), figure, line])
+    title = f"The last {units.duration(end - start)}"
+    return [Heading(title), Table(rows, right=(1,))] if rows else []
+
+
+def _shortened(title: str) -> str:
+    """Keeps the end, where a server's name has its port."""
+    return title if len(title) <= TITLE_COLUMNS else "…" + title[1 - TITLE_COLUMNS :]
+
+
+def _every_trend(points: Sequence[Point]) -> Iterator[Trend]:
+    for name in sorted({name for point in points for name in point.decodes}):
+        speeds = [(p.time, p.decodes[name].speed) for p in points if name in p.decodes]
+        yield Trend(name or "decode", "{:.1f} tok/s", "cyan", speeds)
+    hottest = [(p.time, max(p.celsius.values())) for p in points if p.celsius]
+    limit = points[-1].throttle_point or 0
+    yield Trend("hottest DIMM", "{:.0f} °C", "yellow", hottest, COOL_CELSIUS, limit)
+    shares = [(p.time, p.throttled) for p in points if p.throttled is not None]
+    yield Trend("throttled", "{:.0%}", "red", shares)
+    latencies = [(p.time, p.latency * 1e9) for p in points if p.latency is not None]
+    yield Trend("latency", "{:.0f} ns", "magenta", latencies)
+    cards = [(p.time, max(p.gpu_celsius.values())) for p in points if p.gpu_celsius]
+    yield Trend("hottest GPU", "{:.0f} °C", "green", cards, COOL_CELSIUS, HOT_GPU_CELSIUS)
+
+
+def sparkline(trend: Trend, start: float, end: float, columns: int) -> str:
+    values = [value for _, value in trend.readings]
+    bottom, top = min(trend.bottom, *values), max(trend.least_top, *values)
+    columns_a_second = columns / (end - start)
+    cells = [" "] * columns
+    for moment, value in trend.readings:
+        height = (value - bottom) / (top - bottom) if top > bottom else 0
+        bar = BARS[min(int(height * len(BARS)), len(BARS) - 1)]
+        first = min(int((moment - start) * columns_a_second), columns - 1)
+        last = min(first + int(GAP_SECONDS * columns_a_second), columns - 1)
+        cells[first : last + 1] = bar * (last + 1 - first)
+    return "".join(cells)

@@ -1,167 +1,199 @@
-"""Charts on one time axis. Lines are SVG that stretches; words are HTML, so they stay readable."""
+"""Points, laid out as charts on one time axis. templates/charts.html draws them."""
 
 import math
-import time
-from collections.abc import Callable, Sequence
-from html import escape
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from hwmon.model import units
 from hwmon.model.chart import Point
-from hwmon.model.findings import Finding
+from hwmon.model.findings import Finding, Severity
+from hwmon.outputs.web.axis import Axis, Scale, Tick, local
 
-WIDTH, HEIGHT = 1000, 100
-_TICK_SECONDS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200, 86400)
+MAX_LINES = 8  # of sockets or GPUs on one chart, and of servers' charts
+COLOURS = 4  # the classes s0 to s3 of page.css
+FORECAST_SECONDS = 900  # a forecast that is further off would squeeze the readings
+# Readings further apart than both of these are not joined: hwmon was not watching in between.
+GAP_SECONDS, GAP_SHARE_OF_AXIS = 100, 0.01
 
 
 class Line(NamedTuple):
     label: str
     style: str
-    points: list[tuple[float, float | None]]
+    values: Sequence[float | None]  # one for each point
 
     @property
-    def values(self) -> list[float]:
-        return [value for _, value in self.points if value is not None]
+    def known(self) -> list[float]:
+        return [value for value in self.values if value is not None]
 
 
-class Axis(NamedTuple):
-    start: float
-    end: float
+class Subject(NamedTuple):
+    """What one chart is of."""
 
-    def x(self, moment: float) -> float:
-        share = (moment - self.start) / max(self.end - self.start, 1)
-        return round(WIDTH * min(max(share, 0), 1), 1)
-
-    def ticks(self) -> list[float]:
-        span = self.end - self.start
-        step = next((s for s in _TICK_SECONDS if span / s <= 5), 86400 * math.ceil(span / 432000))
-        offset = time.localtime(self.start).tm_gmtoff  # so that they fall on local round times
-        first = math.ceil((self.start + offset) / step)
-        return [n * step - offset for n in range(first, int((self.end + offset) // step) + 1)]
+    title: str
+    unit: str
+    lines: list[Line]
+    # Starts the scale at zero, and keeps a flat line from filling it. Temperatures have none.
+    least_top: float | None = None
+    server: str | None = None
+    forecast: Sequence[tuple[float, float]] = ()
 
 
-def _scale(low: float, high: float) -> list[float]:
-    """Three to five round values that take in a range."""
-    rough = max(high - low, abs(high) / 10, 1e-3) / 3
-    magnitude = 10 ** math.floor(math.log10(rough))
-    step = next(m * magnitude for m in (1, 2, 5, 10) if m * magnitude >= rough)
-    return [n * step for n in range(math.floor(low / step), math.floor(high / step) + 2)]
+class Stroke(NamedTuple):
+    label: str
+    style: str
+    path: str
+    values: Sequence[float | None] = ()  # shown under the pointer
 
 
-def _path(line: Line, axis: Axis, y: Callable[[float], float]) -> str:
-    longest = math.inf if line.style == "forecast" else max(100, (axis.end - axis.start) / 150)
-    commands, previous = [], None
-    for moment, value in line.points:
-        if value is not None:
-            joined = previous is not None and moment - previous <= longest
-            commands.append(
-                f"{'L' if joined else 'M'}{axis.x(moment)} {y(value)}{'' if joined else 'h.1'}"
-            )
-        previous = None if value is None else moment
-    return f'<path class="{line.style}" d="{"".join(commands)}"/>'
+class Restart(NamedTuple):
+    server: str
+    time: float
+    label: str
 
 
-def _shade(incidents: Sequence[Finding], axis: Axis, now: float) -> str:
-    """One band for each stretch of a severity, however many findings overlap in it."""
-    shapes = []
-    for severity in ("warning", "critical"):
-        bands: list[list[float]] = []
-        for since, until in sorted(
-            (f.since, f.until or now) for f in incidents if f.severity == severity
-        ):
-            if bands and since <= bands[-1][1]:
-                bands[-1][1] = max(bands[-1][1], until)
-            else:
-                bands.append([since, until])
-        shapes += [
-            f'<rect class="{severity}" x="{axis.x(a)}" '
-            f'width="{axis.x(b) - axis.x(a):.1f}" height="{HEIGHT}"/>'
-            for a, b in bands
-        ]
-    return "".join(shapes)
+class Chart(NamedTuple):
+    title: str
+    unit: str
+    scale: Scale
+    strokes: list[Stroke]
+    restarts: list[Restart]
 
 
-def _chart(title: str, lines: list[Line], axis: Axis, shade: str, least_top: float | None) -> str:
-    """`least_top` starts the scale at zero, and keeps a flat line from filling it."""
-    lines = [line for line in lines if line.values]
-    if not lines:
-        return ""
-    values = [value for line in lines for value in line.values]
-    marks = (
-        _scale(min(values), max(values))
-        if least_top is None
-        else _scale(0, max(*values, least_top))
-    )
-
-    def y(value: float) -> float:
-        return round(HEIGHT * (marks[-1] - value) / (marks[-1] - marks[0]), 1)
-
-    grid = "".join(f"M0 {y(mark)}H{WIDTH}" for mark in marks)
-    legend = "".join(
-        f'<span><i class="{ln.style}"></i>{escape(ln.label)}</span>' for ln in lines if ln.label
-    )
-    labels = "".join(f'<span style="top:{y(mark)}%">{mark:g}</span>' for mark in marks)
-    return (
-        f'<figure><figcaption><b>{title}</b>{legend}</figcaption><div class="plot">'
-        f'<div class="scale">{labels}</div><svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" '
-        f'aria-label="{title}" preserveAspectRatio="none">{shade}<path class="grid" d="{grid}"/>'
-        f"{''.join(_path(line, axis, y) for line in lines)}</svg></div></figure>"
-    )
+class Band(NamedTuple):
+    severity: Severity
+    left: float
+    right: float
 
 
-def _forecast(last: Point) -> Line:
-    if not (last.eta and last.eta <= 900 and last.celsius and last.throttle_point):
-        return Line("", "", [])
-    ends = [(last.time, max(last.celsius.values())), (last.time + last.eta, last.throttle_point)]
-    return Line("forecast", "forecast", list(ends))
+class Charts(NamedTuple):
+    axis: Axis
+    ticks: list[Tick]
+    charts: list[Chart]
+    bands: list[Band]
+    moments: list[tuple[float, int]]  # each point's x, and its local time
 
 
-def charts(points: Sequence[Point], incidents: Sequence[Finding], is_live: bool) -> str:
+def lay_out(
+    points: Sequence[Point],
+    axis: Axis,
+    incidents: Sequence[Finding],
+    restarts: Iterable[Restart] = (),
+    *,
+    is_present: bool = False,
+    longest_gap: float = 0,
+) -> Charts | None:
+    """`longest_gap` is how far apart thinning may have left readings that are to be joined."""
     if len(points) < 2:
-        return '<p class="quiet">The charts begin after a few readings.</p>'
-
-    def line(
-        label: str, style: str, pick: Callable[[Point], float | None], factor: float = 1
-    ) -> Line:
-        return Line(
-            label, style, [(p.time, None if (v := pick(p)) is None else v * factor) for p in points]
-        )
-
-    forecast = _forecast(points[-1]) if is_live else Line("", "", [])
-    axis = Axis(points[0].time, max([points[-1].time, *(t for t, _ in forecast.points)]))
-    shade = _shade(incidents, axis, points[-1].time)
-    sockets = sorted({socket for point in points for socket in point.celsius})[:8]
-    heat = [
-        Line(
-            f"socket {s}" if s else "hottest",
-            f"s{n % 4}",
-            [(p.time, p.celsius.get(s)) for p in points],
-        )
-        for n, s in enumerate(sockets)
+        return None
+    now = axis.end
+    forecast = _forecast(points[-1]) if is_present else []
+    axis = Axis(axis.start, forecast[-1][0]) if forecast else axis
+    gap = max(GAP_SECONDS, GAP_SHARE_OF_AXIS * axis.span, longest_gap)
+    times = [point.time for point in points]
+    in_view = [restart for restart in restarts if axis.start < restart.time <= axis.end]
+    charts = [
+        _chart(subject, times, axis, gap, in_view)
+        for subject in _subjects(points, forecast)
+        if any(line.known for line in subject.lines)
     ]
-    heat += [line("throttle point", "limit", lambda p: p.throttle_point), forecast]
-    speed = [line("now", "s0", lambda p: p.speed), line("baseline", "base", lambda p: p.baseline)]
-    figures = "".join(
-        _chart(title, lines, axis, shade, least_top)
-        for title, lines, least_top in (
-            ("Hottest DIMM, °C", heat, None),
-            ("Memory cycles throttled, %", [line("", "lost", lambda p: p.throttled, 100)], 10),
-            (
-                "Memory latency, ns",
-                [line("slowest pair of nodes", "s2", lambda p: p.latency, 1e9)],
-                100,
-            ),
-            ("Decode, tokens/s", speed, 1),
+    if not charts:
+        return None
+    crosses_midnight = local(axis.start) // 86400 != local(axis.end) // 86400
+    return Charts(
+        axis,
+        axis.ticks(dated=crosses_midnight or not is_present),
+        charts,
+        list(_bands(incidents, axis, now)),
+        [(axis.x(time), round(local(time))) for time in times],
+    )
+
+
+def _forecast(last: Point) -> list[tuple[float, float]]:
+    if not (last.eta and last.eta <= FORECAST_SECONDS and last.celsius and last.throttle_point):
+        return []
+    return [(last.time, max(last.celsius.values())), (last.time + last.eta, last.throttle_point)]
+
+
+def _subjects(points: Sequence[Point], forecast: list[tuple[float, float]]) -> Iterator[Subject]:
+    decodes = [point.decodes for point in points]
+    for name in _names(decodes):
+        own = [each.get(name) for each in decodes]
+        lines = [
+            Line("speed", "s0", [decode.speed if decode else None for decode in own]),
+            Line("baseline", "base", [decode.baseline if decode else None for decode in own]),
+        ]
+        yield Subject(f"Decode of {name}" if name else "Decode", "tokens/s", lines, 1, name)
+
+    heat = _family([point.celsius for point in points], "socket ")
+    heat.append(Line("throttle point", "limit", [point.throttle_point for point in points]))
+    yield Subject("Hottest DIMM", "°C", heat, forecast=forecast)
+    lost = [_scaled(point.throttled, 100) for point in points]
+    yield Subject("Memory cycles throttled", "%", [Line("worst channel", "lost", lost)], 10)
+    latency = [_scaled(point.latency, 1e9) for point in points]
+    yield Subject("Memory latency", "ns", [Line("slowest pair of nodes", "s2", latency)], 100)
+    yield Subject("GPU temperature", "°C", _family([point.gpu_celsius for point in points], "gpu"))
+
+
+def _names(readings: Iterable[Iterable[str]]) -> list[str]:
+    return sorted({name for each in readings for name in each})[:MAX_LINES]
+
+
+def _family(readings: list[dict[str, float]], prefix: str) -> list[Line]:
+    return [
+        Line(
+            prefix + name if name else "hottest",
+            f"s{number % COLOURS}",
+            [each.get(name) for each in readings],
         )
-    )
-    span = axis.end - axis.start
-    form = "%H:%M:%S" if span < 300 else "%H:%M" if span <= 86400 else "%d %b %H:%M"
-    ticks = "".join(
-        f'<span style="left:{axis.x(t) / 10:.1f}%">{units.local_time(t, form)}</span>'
-        for t in axis.ticks()
-    )
-    return (
-        f'{figures}<div class="times">{ticks}</div>'
-        if figures
-        else '<p class="quiet">Nothing to chart.</p>'
-    )
+        for number, name in enumerate(_names(readings))
+    ]
+
+
+def _scaled(value: float | None, factor: float) -> float | None:
+    return None if value is None else round(value * factor, 2)
+
+
+def _chart(
+    subject: Subject, times: list[float], axis: Axis, gap: float, restarts: list[Restart]
+) -> Chart:
+    lines = [line for line in subject.lines if line.known]
+    values = [value for line in lines for value in line.known]
+    if subject.least_top is None:
+        scale = Scale.around(min(values), max(values))
+    else:
+        scale = Scale.around(0, max(*values, subject.least_top))
+    strokes = [
+        Stroke(label, style, _path(zip(times, readings, strict=True), axis, scale, gap), readings)
+        for label, style, readings in lines
+    ]
+    if subject.forecast:
+        path = _path(subject.forecast, axis, scale, math.inf)
+        strokes.append(Stroke("forecast", "forecast", path))
+    # A restart changes the load on all the hardware, but the speed of only its own server.
+    marked = [each for each in restarts if not subject.server or subject.server == each.server]
+    return Chart(subject.title, subject.unit, scale, strokes, marked)
+
+
+def _path(
+    readings: Iterable[tuple[float, float | None]], axis: Axis, scale: Scale, gap: float
+) -> str:
+    commands, previous = [], None
+    for moment, value in readings:
+        if value is not None:
+            place = f"{axis.x(moment):g} {scale.y(value):g}"
+            is_joined = previous is not None and moment - previous <= gap
+            commands.append(f"L{place}" if is_joined else f"M{place}h.1")  # a dot, if it is alone
+        previous = None if value is None else moment
+    return "".join(commands)
+
+
+def _bands(incidents: Sequence[Finding], axis: Axis, now: float) -> Iterator[Band]:
+    """One for each stretch of a severity, however many findings overlap in it."""
+    for severity in (Severity.WARNING, Severity.CRITICAL):
+        stretches: list[list[float]] = []
+        spans = ((f.since, f.until or now) for f in incidents if f.severity is severity)
+        for since, until in sorted(spans):
+            if stretches and since <= stretches[-1][1]:
+                stretches[-1][1] = max(stretches[-1][1], until)
+            elif since <= axis.end and until >= axis.start:
+                stretches.append([since, until])
+        yield from (Band(severity, axis.x(since), axis.x(until)) for since, until in stretches)

@@ -164,7 +164,7 @@ def _unchecked(suspect: Suspect, health: Mapping[str, Health]) -> Unchecked:
     if suspect.text:
         return Unchecked(suspect.title, suspect.text)
     if source is None:
-        return Unchecked(suspect.title, "the recording has no series for it")
-    return Unchecked(
-        suspect.title, source.reason or "no figure for it has been read", source.remedy
-    )
+        return Unchecked(suspect.title, "the recording has no series for it", absent=True)
+    reason = source.reason or "no figure for it has been read"
+    is_absent = source.state in ("unsupported", "disabled")
+    return Unchecked(suspect.title, reason, source.remedy, is_absent)

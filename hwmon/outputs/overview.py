@@ -1,0 +1,176 @@
+"""A snapshot's samples, gathered into the things that people look at: DIMMs, servers and GPUs."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.sample import Labels, Metric, Sample
+from hwmon.collectors.servers import metrics as server
+from hwmon.model import units
+from hwmon.model.findings import Word
+from hwmon.model.snapshot import Snapshot
+
+# These are declared beside their collectors. Importing those would make `hwmon check` take half
+# as long again, so each is named here, with the labels to read it by. A test keeps the two alike.
+_DIMM, _CHANNEL = ("dimm", "socket", "channel"), ("socket", "channel")
+_NODES = ("cpu_node", "memory_node")
+TEMPERATURE = Metric("hwmon_dimm_temperature_celsius", "", *_DIMM)
+UNCONFIRMED = Metric("hwmon_dimm_unconfirmed_temperature_celsius", "", *_DIMM)
+FIRMWARE_LIMIT = Metric("hwmon_dimm_firmware_limit_celsius", "", *_DIMM)
+THROTTLE_POINT = Metric("hwmon_dimm_throttle_point_celsius", "", *_DIMM)
+THROTTLE_ETA = Metric("hwmon_dimm_throttle_eta_seconds", "", *_DIMM)
+POINT_BASIS = Metric("hwmon_dimm_throttle_point_info", "", "basis")
+SLOT_NAME = Metric("hwmon_dimm_slot_info", "", "dimm", "name")
+CHANNEL_DIMMS = Metric("hwmon_imc_channel_dimms", "", *_CHANNEL)
+CLOSED_LOOP = Metric("hwmon_imc_closed_loop", "", *_CHANNEL)
+THROTTLED = Metric("hwmon_imc_throttled_ratio", "", *_CHANNEL)
+THROTTLE_CYCLES = Metric("hwmon_imc_critical_throttle_cycles_total", "", *_CHANNEL)
+LATENCY = Metric("hwmon_memory_latency_seconds", "", *_NODES)
+SLOW_LATENCY = Metric("hwmon_memory_slow_latency_seconds", "", *_NODES)
+DECODE_SPEED = Metric("hwmon_server_decode_tokens_per_second", "", "server")
+SIMULATED = Metric("hwmon_simulated", "")
+
+
+class Dimm(NamedTuple):
+    name: str
+    board_name: str
+    socket: str
+    channel: str
+    celsius: float
+    point: float | None  # None for an unconfirmed reading, which is not judged
+    eta: float | None
+    firmware_limit: float | None
+
+    @property
+    def headroom(self) -> float | None:
+        return None if self.point is None else self.point - self.celsius
+
+
+class Activity(Word):
+    BUSY = "busy"
+    LOADING = "loading"
+    ASLEEP = "asleep"
+    STOPPED = "stopped"
+    DOWN = "down"
+    IDLE = "idle"
+    RUNNING = "running"  # up, and does not show whether it has work
+
+
+class Server(NamedTuple):
+    name: str
+    model: str
+    activity: Activity
+    requests: float
+    speed: float | None
+
+    @property
+    def doing(self) -> str:
+        if self.activity is Activity.BUSY:
+            return units.count_of(self.requests, "request")
+        return str(self.activity)
+
+    @property
+    def state(self) -> str:
+        """What it is doing, and how fast."""
+        if self.activity is Activity.BUSY and self.speed is not None:
+            return f"{self.doing}, {units.speed(self.speed)} tokens/s"
+        return self.doing
+
+
+class Gpu(NamedTuple):
+    number: str
+    model: str
+    answers: bool
+    celsius: float | None
+    utilization: float | None
+    memory_used: float | None
+    memory_size: float | None
+    watts: float | None
+    watts_limit: float | None
+
+
+class Overview:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._by_name: dict[str, list[Sample]] = {}
+        for sample in snapshot.samples:
+            self._by_name.setdefault(sample.metric.name, []).append(sample)
+
+    def values(self, metric: Metric) -> dict[Labels, float]:
+        """By that metric's labels. A daemon of another version may have sent more, or fewer."""
+        found = {}
+        for sample in self._by_name.get(metric.name, ()):
+            labels = sample.named_labels()
+            found[tuple(labels.get(label, "") for label in metric.labels)] = sample.value
+        return found
+
+    def _descriptions(self, info: Metric) -> dict[str, str]:
+        """The second label of an `_info` series, by its first."""
+        return {labels[0]: labels[1] for labels in self.values(info)}
+
+    @cached_property
+    def dimms(self) -> list[Dimm]:
+        board_names = self._descriptions(SLOT_NAME)
+        points, etas = self.values(THROTTLE_POINT), self.values(THROTTLE_ETA)
+        limits = self.values(FIRMWARE_LIMIT)
+        dimms = []
+        for place, celsius in (self.values(TEMPERATURE) | self.values(UNCONFIRMED)).items():
+            name, socket, channel = place
+            figures = (celsius, points.get(place), etas.get(place), limits.get(place))
+            dimms.append(Dimm(name, board_names.get(name, ""), socket, channel, *figures))
+        # Shorter names first, so that channel 10 follows channel 9.
+        return sorted(dimms, key=lambda dimm: (dimm.socket, len(dimm.name), dimm.name))
+
+    @property
+    def judged_dimms(self) -> list[Dimm]:
+        return [dimm for dimm in self.dimms if dimm.point is not None]
+
+    @property
+    def point_basis(self) -> str:
+        return next((basis for (basis,) in self.values(POINT_BASIS)), "")
+
+    @cached_property
+    def servers(self) -> list[Server]:
+        models = self._descriptions(server.INFO)
+        busy, speeds = self.values(server.BUSY), self.values(DECODE_SPEED)
+        return [
+            Server(
+                name=key[0],
+                model=models.get(key[0], ""),
+                activity=self._activity(key),
+                requests=busy.get(key, 0),
+                speed=speeds.get(key),
+            )
+            for key in self.values(server.UP)
+        ]
+
+    def _activity(self, key: Labels) -> Activity:
+        for metric, activity in (
+            (server.BUSY, Activity.BUSY),
+            (server.LOADING, Activity.LOADING),
+            (server.SLEEPING, Activity.ASLEEP),
+            (server.STOPPED, Activity.STOPPED),
+        ):
+            if self.values(metric).get(key):
+                return activity
+        if not self.values(server.UP)[key]:
+            return Activity.DOWN
+        return Activity.IDLE if key in self.values(server.BUSY) else Activity.RUNNING
+
+    @cached_property
+    def gpus(self) -> list[Gpu]:
+        models, up = self._descriptions(gpu.INFO), self.values(gpu.UP)
+        return [
+            Gpu(
+                number=key[0],
+                model=models.get(key[0], ""),
+                answers=bool(answers),
+                celsius=self.values(gpu.TEMPERATURE).get(key),
+                utilization=self.values(gpu.UTILIZATION).get(key),
+                memory_used=self.values(gpu.MEMORY_USED).get(key),
+                memory_size=self.values(gpu.MEMORY_SIZE).get(key),
+                watts=self.values(gpu.POWER).get(key),
+                watts_limit=self.values(gpu.POWER_LIMIT).get(key),
+            )
+            for key, answers in up.items()
+        ]

@@ -1,0 +1,69 @@
+"""The two scales of a chart: time across, and round values up."""
+
+import math
+import time
+from typing import NamedTuple
+
+from hwmon.model import units
+
+WIDTH, HEIGHT = 1000, 100  # of a chart's SVG, which is stretched to fit
+DAY = 86400
+MOST_TICKS = 5  # as many times as fit across a phone
+MOST_DAY_TICKS = 7  # dates alone are narrow enough for a week of them
+ROUND_SECONDS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200)
+
+
+class Tick(NamedTuple):
+    x: float
+    time: str
+    date: str  # only under the first tick of each day
+
+
+class Axis(NamedTuple):
+    start: float
+    end: float
+
+    @property
+    def span(self) -> float:
+        return max(self.end - self.start, 1)
+
+    def x(self, moment: float) -> float:
+        share = (moment - self.start) / self.span
+        return round(WIDTH * min(max(share, 0), 1), 1)
+
+    def ticks(self, dated: bool) -> list[Tick]:
+        days = DAY * math.ceil(self.span / (MOST_DAY_TICKS * DAY))
+        step = next((s for s in ROUND_SECONDS if self.span / s <= MOST_TICKS), days)
+        form = "%H:%M:%S" if step < 60 else "%H:%M" if step < DAY else "%a"
+        ticks, last_date = [], ""
+        # Count in local time, so that ticks fall on round hours and midnights.
+        first, last = math.ceil(local(self.start) / step), math.floor(local(self.end) / step)
+        for number in range(first, last + 1):
+            moment = time.mktime((*time.gmtime(number * step)[:8], -1))
+            date = units.local_time(moment, "%-d %b")
+            shown = date if dated and date != last_date else ""
+            ticks.append(Tick(self.x(moment), units.local_time(moment, form), shown))
+            last_date = date
+        return ticks
+
+
+def local(moment: float) -> float:
+    """Shifted, so that reading it as UTC gives this machine's local time."""
+    return moment + time.localtime(moment).tm_gmtoff
+
+
+class Scale(NamedTuple):
+    marks: list[float]  # three to five round values, which take in the readings
+
+    @classmethod
+    def around(cls, low: float, high: float) -> "Scale":
+        # A flat line gets a range of a tenth of its height, so that noise does not fill it.
+        extent = max(high - low, abs(high) / 10, 1e-3)
+        rough_step = extent / 3
+        magnitude = 10 ** math.floor(math.log10(rough_step))
+        step = next(m * magnitude for m in (1, 2, 5, 10) if m * magnitude >= rough_step)
+        return cls([n * step for n in range(math.floor(low / step), math.floor(high / step) + 2)])
+
+    def y(self, value: float) -> float:
+        bottom, top = self.marks[0], self.marks[-1]
+        return round(HEIGHT * (top - value) / (top - bottom), 1)

@@ -1,0 +1,69 @@
+"""Jinja2, set up for the page: everything is escaped, and nothing is fetched from outside."""
+
+import base64
+import hashlib
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup, escape
+
+from hwmon import __version__
+from hwmon.model import units
+from hwmon.outputs import verdict
+from hwmon.outputs.web import axis, dimm_map, ranges
+
+_HERE = Path(__file__).parent
+_SCRIPT = (_HERE / "page.js").read_text("utf-8")
+_DIGEST = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
+POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'; "
+    f"script-src 'sha256-{_DIGEST}'"
+)
+
+
+def prose(text: str) -> Markup:
+    """Escaped, with `backticks` as code, and degrees kept beside their number."""
+    pieces = text.replace(" °C", "\N{NO-BREAK SPACE}°C").split("`")
+    if len(pieces) % 2 == 0:  # the last backtick opens nothing
+        pieces[-2:] = ["`".join(pieces[-2:])]
+    return Markup().join(
+        Markup("<code>%s</code>") % piece if number % 2 else escape(piece)
+        for number, piece in enumerate(pieces)
+    )
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_HERE / "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+    auto_reload=False,
+)
+_TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+_TEMPLATES.filters |= {
+    "prose": prose,
+    "sentence": verdict.sentence,
+    "clock_time": verdict.clock_time,
+    "local_time": units.local_time,
+    "duration": units.duration,
+    "percent": units.percent,
+    "size": units.size,
+    "speed": units.speed,
+    "count_of": units.count_of,
+    "shade": dimm_map.shade,
+    "zoom_to": ranges.zoom_to,
+}
+_TEMPLATES.globals |= {
+    "version": __version__,
+    "policy": POLICY,
+    "script": Markup(_SCRIPT),
+    "style": Markup((_HERE / "page.css").read_text("utf-8")),
+    "WIDTH": axis.WIDTH,
+    "HEIGHT": axis.HEIGHT,
+}
+
+
+def render(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(template).render(values)
