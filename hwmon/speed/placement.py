@@ -18,7 +18,8 @@ from hwmon.speed.machine import Card
 
 # What a server holds on a card besides weights and context: the driver's share, and scratch.
 # An H100 showed 0.8 to 1.2 GiB. Small cards need less, and a large vocabulary or batch more.
-LEAST_OVERHEAD, USUAL_OVERHEAD, MOST_OVERHEAD = 0.25 * 2**30, 2**30, 2 * 2**30
+LEAST_OVERHEAD, USUAL_OVERHEAD, MOST_OVERHEAD = 2**30 / 8, 2**30, 2 * 2**30
+FIT_MARGIN = 2**30  # what llama.cpp's --fit leaves free on each card
 LEAST_CONTEXT = 4096  # tokens; --fit shrinks an unset context to this before it moves weights
 DEPTH_STEP = 256  # llama.cpp attends over whole steps
 AGREEMENT = 0.03  # between the log and the flags; buffers are padded
@@ -64,6 +65,10 @@ def place(read: ModelRead, cards: Sequence[Card], logged: Mapping[str, int]) -> 
         fill(model, held - overhead * len(shares), read.launch)
         for overhead in (USUAL_OVERHEAD, MOST_OVERHEAD, LEAST_OVERHEAD)
     )
+    # Had --fit run short of room, it would have left little more than its margin.
+    has_room = all(card.free > 1.5 * FIT_MARGIN for card in cards if card.name in shares)
+    if has_room and bounds[-1].read == model.token_bytes:
+        return Placement(Evidence.GPU_MEMORY, bounds[-1], shares)
     return Placement(Evidence.GPU_MEMORY, likeliest, shares, tuple(bounds))
 
 

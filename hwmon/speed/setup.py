@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hwmon.collectors.process import cgroup, numa
+from hwmon.collectors.process import cgroup, numa, tree
 from hwmon.collectors.servers.events import RunBegan
 from hwmon.collectors.servers.gguf.events import ModelRead, ModelUnread, Offload
 from hwmon.history.recent import History
@@ -11,6 +11,7 @@ from hwmon.speed.machine import Card, Memory, cards_of, memory_of
 from hwmon.speed.placement import Placement, Reads, place, reads_of
 
 NOT_GGUF = {"vllm": "vLLM", "sglang": "SGLang"}
+WAITING_SECONDS = 60.0  # long enough to take in a request or two
 
 
 class Unknown(Exception):
@@ -34,6 +35,7 @@ class Setup(NamedTuple):
     cards: tuple[Card, ...] = ()
     kind: str = "llama"  # of server, for remedies in its own terms
     quota: float | None = None  # of CPU time, in cores
+    waiting: float = 0.0  # the share of its threads' time that went on waiting for a CPU
     nodes: tuple[int, ...] = ()  # those that its threads may run on; empty if not known
     pages: Mapping[int, float] = {}  # each node's share of its memory
 
@@ -71,9 +73,15 @@ def setup_of(history: History, server: str, run: str | None = None) -> Setup:
         cards=cards,
         kind=kind,
         quota=history.value(cgroup.QUOTA, server),
+        waiting=_waiting(history, server),
         nodes=tuple(sorted(allowed)),
         pages={node: size / sum(resident.values()) for node, size in resident.items()},
     )
+
+
+def _waiting(history: History, server: str) -> float:
+    ran, waited = (history.rate(total, WAITING_SECONDS, server) for total in (tree.CPU, tree.WAIT))
+    return waited / (ran + waited) if ran and waited else 0.0
 
 
 def _by_node(values: Mapping[tuple[str, ...], float]) -> dict[int, float]:

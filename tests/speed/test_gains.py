@@ -66,6 +66,9 @@ def test_the_first_gain_is_what_was_measured():
     [
         ("dense", "-ngl 99", 250, h100(5), Verdict.CANNOT_JUDGE),  # a token takes under 4 ms
         ("dense", "-ngl 99 -t 1", 120, Card("gpu0", 936e9, 9 * GIB, 5 * GIB), Verdict.AS_EXPECTED),
+        # Placed by the server, and holding less beside the weights than is usual.
+        ("dense", "-t 2", 120, Card("gpu0", 936e9, 9 * GIB, 4.6 * GIB), Verdict.AS_EXPECTED),
+        ("dense", "-t 2", 110, Card("gpu0", 936e9, 1 * GIB, 4.6 * GIB), Verdict.AS_EXPECTED),
         ("dense", "", 10.6, h100(free=0), Verdict.AS_EXPECTED),
         ("moe", "-ngl 99 -ncmoe 12", 86, h100(4, free=1.1), Verdict.AS_EXPECTED),
     ],
@@ -137,6 +140,10 @@ def test_threads_beyond_the_cores_allowed():
     in_quota = gains(setup_for(model_read(), Memory(), quota=2.5), 1)
     assert in_quota["fewer_threads"].flags == ("-t", "2")
     assert "CPU quota" in in_quota["more_threads"].change
+
+
+def test_no_more_threads_while_other_work_has_the_cores():
+    assert not gains(setup_for(model_read(flags="-t 4"), waiting=0.5), 2)
 
 
 def test_on_a_desktop_more_threads_help_only_until_the_memory_is_full():

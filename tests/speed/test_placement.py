@@ -84,7 +84,7 @@ def test_ngl_99_without_gpu_memory_is_in_ram():
 
 def test_gpu_memory_alone_gives_a_range_around_the_truth():
     # With -ngl 16, a real server held the 2,871 MiB that it logs and 597 MiB for the driver.
-    placement = place(model_read(flags="-c 8192"), [h100(held=(2871 + 597) / 1024)], {})
+    placement = place(model_read(flags="-c 8192"), [h100(held=(2871 + 597) / 1024, free=1)], {})
     least, most = placement.bounds
     assert placement.evidence is Evidence.GPU_MEMORY
     assert least.blocks < 15 < most.blocks and abs(placement.offload.blocks - 15) <= 1
@@ -104,7 +104,7 @@ def test_context_is_read_where_its_layer_is():
 
 
 def test_cards_read_in_proportion_to_what_they_hold():
-    cards = [Card(f"gpu{n}", 936e9, 0, held * GIB) for n, held in enumerate((3.25, 1.75, 0.3))]
+    cards = [Card(f"gpu{n}", 936e9, 0, held * GIB) for n, held in enumerate((3.125, 1.625, 0.3))]
     reads = setup_for(model_read(flags="-ngl 99"), cards=cards).reads(0)
     assert reads.ram == 0 and reads.cards.keys() == {"gpu0", "gpu1"}
     assert reads.cards["gpu0"] == pytest.approx(2 * reads.cards["gpu1"])

@@ -19,6 +19,8 @@ from hwmon.collectors.memory import bmc, dimm
 from hwmon.collectors.process import cgroup, numa
 from hwmon.collectors.servers.adapters import exposition, slots
 from hwmon.collectors.servers.discovery import launch, programs, unit
+from hwmon.collectors.servers.gguf import model
+from hwmon.collectors.servers.gguf.header import BadHeader, read_header
 from hwmon.collectors.servers.timing.polls import PollTimer
 from hwmon.collectors.servers.transport.client import Reply, objects
 from hwmon.collectors.servers.watch import logs
@@ -29,7 +31,7 @@ from hwmon.history.recordings import reader
 from hwmon.history.recordings.spool import open_spool
 from hwmon.model.errors import UserError
 from hwmon.outputs.web import page
-from tests.support import firmware, stored_parsers
+from tests.support import firmware, headers, setups, stored_parsers
 from tests.support.bench import read
 from tests.support.tools import REPOSITORY
 from tests.support.trees import Tree
@@ -87,6 +89,26 @@ def _server_reply(data):
         tracker.update(objects(Reply("/slots", 200, line).json(list)))
         timer.update(tracker.slots, time, time, time)
         assert tracker.tokens >= before
+
+
+def _model_header(data):
+    with contextlib.suppress(BadHeader):
+        header = read_header(io.BytesIO(data + bytes(1 << 16)))
+        weights = model.classify(header)
+        assert 0 < model.summarize(header, weights).token_bytes <= header.file_bytes
+        setups.advise(header, ["-ngl", "1", "-t", "2"])
+
+
+def _model_flags(data):
+    setups.advise(setups.header_of("moe"), data.decode(errors="replace").split())
+
+
+def _tiny_header():
+    keys, _ = headers.llama(blocks=2, experts=4, used=2)
+    keys |= {"tokens": ["a", "bc"], "llama.attention.sliding_window_pattern": [True, False]}
+    names = ("token_embd", "blk.0.attn_output", "blk.0.ffn_up_exps", "blk.1.ssm_out")
+    tensors = [headers.q4(f"{name}.weight", 32, 8, 4) for name in names]
+    return headers.header_bytes(keys, tensors)[0]
 
 
 def _recording(data):
@@ -152,6 +174,11 @@ PARSERS = {
             b"draft acceptance = 0.1 ( 6 accepted / 9 generated)",
             b"llama-server --host ::1 --port 80",
         ],
+    ),
+    "model header": (_model_header, [_tiny_header()]),
+    "model flags": (
+        _model_flags,
+        [rb"-ngl 20 -t 3 -ncmoe 4 -ot blk\.(1|2)\..*exps=CPU,attn=CUDA0 -ctk q8_0 -c 9 -md a"],
     ),
     "recording": (
         _recording,

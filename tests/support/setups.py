@@ -5,17 +5,21 @@ import shlex
 import tempfile
 from pathlib import Path
 
+import msgspec
+
 from hwmon.collectors.memory.bandwidth.events import SUBJECT, BandwidthMeasured, Point
 from hwmon.collectors.servers.gguf.events import ModelRead, Processors
 from hwmon.collectors.servers.gguf.flags import Flags, launch_of
 from hwmon.collectors.servers.gguf.model import classify, read_parts, summarize
+from hwmon.speed.ceiling import judge
+from hwmon.speed.gains.registry import gains_of
 from hwmon.speed.machine import Card, Memory
 from hwmon.speed.placement import place
-from hwmon.speed.setup import Setup
+from hwmon.speed.setup import Decode, Setup
 from tests.support import headers
 
 GIB = 2**30
-SIXTEEN_CORES = Processors(cores=16, cpus=16, allowed_cores=16, allowed_cpus=16)
+SIXTEEN_CORES = Processors(cores=16, cpus=16, allowed_cores=16, allowed_cpus=16, uses_gpu=False)
 SHAPES = {"dense": headers.llama, "moe": headers.small_moe}
 
 
@@ -33,16 +37,19 @@ def h100(held=0.0, free=78.0):
 
 
 @functools.cache
-def _header(shape):
+def header_of(shape):
     with tempfile.TemporaryDirectory() as directory:
         return read_parts(str(headers.write_sparse(Path(directory, "m.gguf"), *SHAPES[shape]())))
 
 
 def model_read(shape="dense", flags="", variables=None, processors=SIXTEEN_CORES, **fields):
-    header = _header(shape)
+    return _read(header_of(shape), shlex.split(flags), variables, processors, **fields)
+
+
+def _read(header, words, variables=None, processors=SIXTEEN_CORES, **fields):
     weights = classify(header)
     model = summarize(header, weights)
-    parsed = Flags(["llama-server", *shlex.split(flags)], variables or {})
+    parsed = Flags(["llama-server", *words], variables or {})
     launch = launch_of(parsed, model, weights, processors.cpus)
     fields = {"time": 0, "subject": "s", "run": "r", **fields}
     return ModelRead(model=model, launch=launch, processors=processors, **fields)
@@ -52,3 +59,11 @@ def setup_for(read, memory=XEON_VM, cards=None, logged=None, **fields):
     """With no `cards`, the machine has a GPU that is full of other things."""
     cards = (h100(free=0),) if cards is None else tuple(cards)
     return Setup(read, place(read, cards, logged or {}), memory, cards, **fields)
+
+
+def advise(header, words):
+    """Whatever is read must be storable, and give an answer with ranges in order."""
+    read = msgspec.json.decode(msgspec.json.encode(_read(header, words)), type=ModelRead)
+    setup, decode = setup_for(read, cards=[h100(held=2, free=3)]), Decode(10, depth=300)
+    for gain in judge(setup, decode, gains_of(setup, decode)).gains:
+        assert 0 < gain.low <= gain.tokens_per_second <= gain.high

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from hwmon.collectors.servers.gguf.keys import Keys
+from hwmon.collectors.servers.gguf.keys import LARGEST, Count, Keys, Size
 
 STATE_ELEMENT_BYTES = 4  # recurrent state is always f32
 # One block in this many sees the whole context. These files do not say so; src/models/ does.
@@ -24,10 +24,10 @@ _RECURRENT = ("ssm_", "shortconv", "time_mix")
 
 
 class Context(Struct, frozen=True, array_like=True):
-    keys: int = 0  # elements for each token of depth
-    values: int = 0
-    window: int = 0  # the most tokens that it looks back over; 0 for all
-    state: int = 0  # bytes, at any depth
+    keys: Size = 0  # elements for each token of depth
+    values: Size = 0
+    window: Count = 0  # the most tokens that it looks back over; 0 for all
+    state: Size = 0  # bytes, at any depth
 
 
 def context_of(keys: Keys, block: int, parts: Collection[str], compresses: bool) -> Context:
@@ -70,5 +70,5 @@ def _state_elements(keys: Keys, block: int) -> int:
     if head := keys.count("wkv.head_size"):
         return head * keys.count("embedding_length")
     if head := keys.count("kda.head_dim"):
-        return head * head * keys.count("attention.head_count", block)
+        return min(head * head, LARGEST) * keys.count("attention.head_count", block)
     return keys.count("ssm.state_size") * keys.count("ssm.inner_size")

@@ -1,28 +1,32 @@
 """What the ceiling needs to know about a run. It is recorded, so that a replay agrees."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from hwmon.collectors.event import Fact
+from hwmon.collectors.servers.gguf.keys import Count, Positive, Size
 from hwmon.collectors.servers.gguf.model import Model
 
 F16_BYTES = 2.0
+ElementBytes = Annotated[float, Meta(gt=0, le=4)]
 
 
 class Offload(Struct, frozen=True):
     """The part of a model that lies on GPUs."""
 
-    blocks: int = 0  # the last ones, with their context. Their experts may still be in RAM
-    stored: int = 0  # bytes of weights
-    read: int = 0  # of those, for one token
+    blocks: Count = 0  # the last ones, with their context. Their experts may still be in RAM
+    stored: Size = 0  # bytes of weights
+    read: Size = 0  # of those, for one token
 
 
 class Launch(Struct, frozen=True, omit_defaults=True):
     """What its flags and variables say. None is left to the server."""
 
-    threads: int | None = None
-    context: int | None = None  # tokens that the cache is made for
-    key_bytes: float = F16_BYTES  # for each element of the cache
-    value_bytes: float = F16_BYTES
+    threads: Positive | None = None
+    context: Positive | None = None  # tokens that the cache is made for
+    key_bytes: ElementBytes = F16_BYTES  # for each element of the cache
+    value_bytes: ElementBytes = F16_BYTES
     context_in_ram: bool = False
     offload: Offload | None = None
     keeping_in_ram: tuple[str, ...] = ()  # the flags and variables that do, besides -ngl
@@ -34,10 +38,10 @@ class Launch(Struct, frozen=True, omit_defaults=True):
 class Processors(Struct, frozen=True, omit_defaults=True):
     """A core is a physical one. Efficiency cores are left out, as llama.cpp leaves them."""
 
-    cores: int
-    cpus: int
-    allowed_cores: int  # those that the server may run on
-    allowed_cpus: int
+    cores: Positive
+    cpus: Positive
+    allowed_cores: Positive  # those that the server may run on
+    allowed_cpus: Positive
     amd: bool = False
     uses_gpu: bool | None = None  # whether it has one's device file open
 

@@ -97,7 +97,7 @@ def _from_arguments(arguments: Sequence[str]) -> Iterator[Option]:
 
 
 def _number(text: str) -> int | None:
-    return int(text) if re.fullmatch(r"-?[0-9]{1,9}", text) else None
+    return int(text) if re.fullmatch(r"-?[0-9]{1,7}", text) else None
 
 
 def launch_of(flags: Flags, model: Model, weights: Sequence[Weight], cpus: int) -> Launch:

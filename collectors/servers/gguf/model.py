@@ -10,9 +10,9 @@ import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from enum import Enum
-from typing import BinaryIO, NamedTuple
+from typing import Annotated, BinaryIO, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from hwmon.collectors.sample import printable
 from hwmon.collectors.servers.gguf.context import Context, context_of
@@ -24,7 +24,7 @@ from hwmon.collectors.servers.gguf.header import (
     Tensor,
     read_header,
 )
-from hwmon.collectors.servers.gguf.keys import Keys
+from hwmon.collectors.servers.gguf.keys import Keys, Size
 
 MAX_PARTS = 2048  # some publishers give each tensor a file of its own
 NOTABLE_SHARE = 0.1  # of a token's bytes: less than this cannot change a verdict
@@ -63,19 +63,20 @@ class Weight(NamedTuple):
 
 
 class Block(Struct, frozen=True, array_like=True):
-    whole: int  # bytes
-    experts: int
-    experts_read: int
+    whole: Size  # bytes
+    experts: Size
+    experts_read: Size
     context: Context
 
 
 class Model(Struct, frozen=True, omit_defaults=True):
     architecture: str
-    file_bytes: int
-    blocks: tuple[Block, ...]
-    output: int  # bytes outside the blocks that every token reads
+    file_bytes: Size
+    blocks: Annotated[tuple[Block, ...], Meta(min_length=1, max_length=MAX_BLOCKS)]
+    output: Size  # bytes outside the blocks that every token reads
     quantization: str = ""
-    draft_blocks: int = 0  # after the others. -ngl counts them, though they are not loaded
+    # These follow the others. -ngl counts them, though they are not loaded.
+    draft_blocks: Annotated[int, Meta(ge=0, le=MAX_BLOCKS)] = 0
     caveat: str = ""  # why its bytes are no guide to its speed
 
     @property

@@ -9,10 +9,9 @@ from hwmon.model import units
 from hwmon.model.outlook import Evidence, Gain
 from hwmon.speed.gains.prediction import Change, Fit
 from hwmon.speed.machine import Card
-from hwmon.speed.placement import USUAL_OVERHEAD, gpu_bytes, offload_for, reads_of
+from hwmon.speed.placement import FIT_MARGIN, USUAL_OVERHEAD, gpu_bytes, offload_for, reads_of
 from hwmon.speed.setup import Setup
 
-MARGIN = 2**30  # left free on each card, as llama.cpp's own --fit leaves
 CUSTOMARY_ALL = 99  # what people write for "every layer"
 
 
@@ -61,7 +60,7 @@ def _room(setup: Setup, card: Card) -> float:
     # Where the placement is a range, its low end promises no room that may be scratch.
     present = (*setup.placement.bounds, setup.placement.offload)[0]
     starting = 0 if share else max(USUAL_OVERHEAD - (card.held or 0), 0)
-    return share * gpu_bytes(setup.read, present) + card.free - starting - MARGIN
+    return share * gpu_bytes(setup.read, present) + card.free - starting - FIT_MARGIN
 
 
 def _largest(setup: Setup, plans: Sequence[Plan], cards: Sequence[Card]) -> Plan | None:

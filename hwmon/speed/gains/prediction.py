@@ -55,6 +55,8 @@ class Fit:
     def __init__(self, setup: Setup, decode: Decode) -> None:
         self.setup, self.decode = setup, decode
         self.reads = setup.reads(decode.depth)
+        bounds = (setup.reads(decode.depth, each) for each in setup.placement.bounds)
+        self.possible_reads = (self.reads, *bounds)
         self.pass_seconds = decode.tokens_per_step / decode.speed
         self._rates: Mapping[str, float | None] = {
             card.name: bandwidth_of(setup, card.name)[0] for card in setup.cards
@@ -73,11 +75,9 @@ class Fit:
         self, id: str, change: Change, factor: Factor = UNCHANGED, moved: Reads | None = None
     ) -> Gain:
         """`moved` is where the bytes would be read, for a change that moves them."""
-        bounds = [self.setup.reads(self.decode.depth, each) for each in self.setup.placement.bounds]
-        starts = [reads for reads in (self.reads, *bounds) if reads.ram and self.knows(reads)]
         possible = [
             self._speed(start, moved or start, ratio, gpu_error)
-            for start, ratio, gpu_error in product(starts, factor, GPU_ERRORS)
+            for start, ratio, gpu_error in product(self.possible_reads, factor, GPU_ERRORS)
         ]
         expected = self._speed(self.reads, moved or self.reads, factor.expected, gpu_error=1)
         spread = LOOSE_SPREAD if unlike_others(self.setup, self.decode) else RUN_SPREAD

@@ -25,7 +25,7 @@ def gains_of(setup: Setup, decode: Decode) -> list[Gain]:
     fit = Fit(setup, decode)
     if misfit(setup, decode, ceiling_of(setup, decode)):
         return []
-    can_predict = fit.reads.ram >= LEAST_BYTES and fit.knows(fit.reads)
+    can_predict = all(reads.ram >= LEAST_BYTES and fit.knows(reads) for reads in fit.possible_reads)
     kinds = (*FOR_WEIGHTS_IN_RAM, *FOR_ANY) if can_predict else FOR_ANY
     gains = (gain for kind in kinds for gain in kind(fit))
     worthwhile = (gain for gain in gains if gain.tokens_per_second >= WORTHWHILE * decode.speed)

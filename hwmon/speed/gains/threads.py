@@ -12,6 +12,8 @@ from hwmon.speed.setup import Setup
 # With nothing measured, speed is taken to grow as this power of the threads: between the
 # straight line of a machine with bandwidth to spare and the plateau of one without.
 SCALING = 0.7
+# Threads that wait this much, though each could have a core, are sharing with other work.
+CROWDED_OUT = 0.2
 
 
 def more_threads(fit: Fit) -> Iterator[Gain]:
@@ -19,7 +21,8 @@ def more_threads(fit: Fit) -> Iterator[Gain]:
     # A server that is bound to some nodes would find its memory far from the others' cores.
     cores = setup.read.processors.cores * (len(setup.nodes) or memory.nodes) // memory.nodes
     working = min(setup.threads, _usable_cores(setup))
-    if cores <= working:
+    is_crowded_out = setup.waiting > CROWDED_OUT and setup.threads == working
+    if cores <= working or is_crowded_out:
         return
     linear, usual = cores / working, usual_in_ram(setup)
     now, then = (memory.measured_on(setup.nodes, threads) for threads in (working, cores))

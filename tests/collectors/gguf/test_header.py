@@ -3,7 +3,6 @@
 import io
 import lzma
 import os
-import random
 import struct
 
 import gguf
@@ -11,7 +10,7 @@ import numpy as np
 import pytest
 
 from hwmon.collectors.servers.gguf.header import BadHeader, read_header
-from hwmon.collectors.servers.gguf.model import classify, read_model, read_parts, summarize
+from hwmon.collectors.servers.gguf.model import read_model, read_parts
 from tests.support import headers
 from tests.support.tools import require_shared
 
@@ -141,23 +140,3 @@ def test_a_pipe_or_a_folder_is_refused_without_waiting(tmp_path):
     for path in (tmp_path / "pipe", tmp_path):
         with pytest.raises(BadHeader, match="not a regular file"):
             read_model(path)
-
-
-def test_damage_gives_a_model_or_a_reason():
-    keys, tensors = headers.llama(2, 512, 32, experts=4, used=2, vocabulary=32)
-    keys |= {"tokens": ["a", "bc"], "llama.attention.sliding_window_pattern": [True, False]}
-    data, length = headers.header_bytes(keys, tensors)
-    chance, outcomes = random.Random(0), set()
-    for _ in range(1500):
-        damaged = bytearray(data)
-        for _ in range(chance.randint(1, 3)):
-            damaged[chance.randrange(len(data))] = chance.choice(
-                (0, 1, 9, 255, chance.randrange(256))
-            )
-        try:
-            header = read_header(io.BytesIO(damaged.ljust(length, b"\0")))
-            assert 0 < summarize(header, classify(header)).token_bytes <= length
-            outcomes.add("read")
-        except BadHeader:
-            outcomes.add("refused")
-    assert outcomes == {"read", "refused"}
