@@ -15,7 +15,7 @@ from hwmon.collectors.sample import Sample
 from hwmon.collectors.servers.target import Target
 from hwmon.config.settings import Settings
 from hwmon.config.values import format_address
-from hwmon.daemon import privileges
+from hwmon.daemon import allocator, privileges
 from hwmon.daemon.http import HttpServer
 from hwmon.daemon.outlet import Outlet
 from hwmon.daemon.pipeline import Pipeline
@@ -61,6 +61,7 @@ class Service:
 
     def run(self) -> int:
         """Returns the exit status."""
+        allocator.keep_small()
         try:
             state_dir = self._start_privileged()
             # Only from here on may there be threads and sockets.
@@ -80,6 +81,7 @@ class Service:
             server.start(self._pipeline.routes.answer)
             self._manager.say("READY=1")
             gc.freeze()  # what exists by now lives for ever, and need not be scanned again
+            allocator.give_back()
             return self._loop()
         finally:
             self._manager.say("STOPPING=1")
