@@ -5,11 +5,12 @@ import random
 
 import pytest
 
-from hwmon.bench.burn_in.result import Verdict
+from hwmon.bench.burn_in.result import Dimm, Result, Verdict
 from hwmon.bench.burn_in.trial import LOST_SECONDS, Trial
 from hwmon.bench.sight import View
 from hwmon.collectors.memory import dimm, uncore
 from hwmon.model import series
+from hwmon.outputs.terminal.burn_in import comparison
 
 POINT = 78
 HOT = ("socket1/channel2/slot0", "1", "2", "0", "imc")
@@ -129,3 +130,23 @@ def test_losing_sight_of_any_dimm_ends_it(later, lost):
         is_news = trial.see(later(time), time)
         assert not (is_news and trial.is_safe)  # which is what allows more load
     assert trial.ending == (Verdict.CANNOT_TELL, f"lost sight of {lost}")
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "words"),
+    [
+        ((70, 70.0), (57, 57.0), "13 °C cooler"),
+        ((57, 57.0), (60, 61.0), "4 °C warmer"),
+        ((57, 57.0), (58, 58.0), "no different"),
+        ((63, None), (57, 57.0), "at least 6 °C cooler"),
+        ((63, None), (66, 66.0), None),
+        ((70, 70.0), (50, None), None),
+    ],
+)
+def test_a_dimm_that_was_still_rising_is_not_compared_as_if_it_had_settled(then, now, words):
+    def result(end, levels_off):
+        dimms = (Dimm("A1", "ipmi", "A1", 40, end, POINT, levels_off_celsius=levels_off),)
+        return Result(time=0, verdict=Verdict.HOLDS, summary="", dimms=dimms)
+
+    _, *compared = comparison(result(*now), result(*then))
+    assert compared == ([f"The hottest DIMM then, A1, is {words} now."] if words else [])

@@ -26,6 +26,7 @@ SURE_AFTER_SECONDS, SURE_WITHIN_SECONDS, SURE_HEADROOM = 120.0, 600.0, 15.0
 FORECAST_SECONDS = 3600.0  # a forecast from minutes of readings means nothing further out
 LEAST_SECONDS_BY_BMC = 120.0  # some BMCs repeat one reading for a minute
 REFIT_SECONDS = 5.0
+ROUND_TO_SECONDS = 10
 
 
 class Ending(NamedTuple):
@@ -75,10 +76,12 @@ class Track:
     def throttles_in(self) -> float | None:
         """Seconds; None unless even the most hopeful reading of its climb gets there."""
         if self.outlook and self.outlook.latest_seconds <= FORECAST_SECONDS:
-            return min(self.outlook.likely_seconds, self.outlook.latest_seconds)
-        if self.hot_looks >= HOT_LOOKS_TO_FAIL and self.latest.headroom > MARGIN_CELSIUS:
-            return self.latest.headroom / self._recent_slope()  # its slope is why it is hot
-        return None
+            seconds = min(self.outlook.likely_seconds, self.outlook.latest_seconds)
+        elif self.hot_looks >= HOT_LOOKS_TO_FAIL and self.latest.headroom > MARGIN_CELSIUS:
+            seconds = self.latest.headroom / self._recent_slope()  # its slope is why it is hot
+        else:
+            return None
+        return max(round(seconds / ROUND_TO_SECONDS), 1) * ROUND_TO_SECONDS
 
     def is_doomed(self) -> bool:
         return (
@@ -101,7 +104,7 @@ class Track:
             throttle_point_celsius=self.latest.throttle_point,
             celsius_per_minute=round(60 * outlook.slope, 1) + 0.0 if outlook else None,
             levels_off_celsius=None if levels_off is None else round(levels_off, 1),
-            throttles_in_seconds=None if seconds is None else round(seconds),
+            throttles_in_seconds=seconds,
         )
 
 
@@ -191,8 +194,7 @@ def _fails(reason: str) -> Ending:
 def _too_hot(track: Track) -> Ending:
     celsius, point = track.latest
     if celsius < point and (seconds := track.throttles_in()) is not None:
-        wait = units.duration(max(round(seconds, -1), 10))
-        return _fails(f"would throttle in about {wait}, {track.place}")
+        return _fails(f"would throttle in about {units.duration(seconds)}, {track.place}")
     return _fails(f"reached {celsius:.0f} °C, with throttling at {point:g}, {track.place}")
 
 

@@ -97,9 +97,11 @@ def comparison(result: Result, last: Result) -> Iterator[str]:
     if same.levels_off_celsius is None:  # how far it has got says nothing of where it would end
         return
     change = same.levels_off_celsius - then.final_celsius
-    if then.levels_off_celsius is None and change > -SAME_CELSIUS:  # it was cut short then
-        return
-    if abs(change) < SAME_CELSIUS:
+    if then.levels_off_celsius is None:  # it was still rising, so it would have got hotter
+        if change > -SAME_CELSIUS:
+            return
+        words = f"at least {-change:.0f} °C cooler"
+    elif abs(change) < SAME_CELSIUS:
         words = "no different"
     else:
         words = f"{abs(change):.0f} °C {'cooler' if change < 0 else 'warmer'}"
