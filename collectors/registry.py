@@ -22,6 +22,7 @@ CLASSES = (
     "servers.gguf.collector:ModelCollector",
     "process.tree:ProcessCollector",
     "process.neighbours:NeighboursCollector",
+    "process.placement:PlacementCollector",
     "process.delays:DelaysCollector",
     "process.numa:NumaCollector",
     "process.cgroup:CgroupCollector",

@@ -37,7 +37,7 @@ def tables() -> Iterator[str]:
         by_section.setdefault(SECTIONS.get(module.partition(".")[0], "Others"), []).append(kind)
     for title, kinds in by_section.items():
         yield f"\n### {title}\n"
-        yield "| Finding | Meaning | Can slow decode | Remedy | Confirm |\n|---|---|---|---|---|"
+        yield "| Finding | Meaning | Can be a cause | Remedy | Confirm |\n|---|---|---|---|---|"
         yield from map(_row, sorted(kinds, key=lambda kind: (-kind.severity.rank, kind.id)))
 
 

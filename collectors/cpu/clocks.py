@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from statistics import median_high
 
 from hwmon.collectors.base import Collector
 from hwmon.collectors.board.topology import CPUS, read_sockets
@@ -59,11 +60,10 @@ class CpuCollector(Collector):
         for chip in chips:
             if chip.driver == "coretemp":
                 self._find_package_sensor(chip)
-        # First-generation EPYC has a k10temp for each die; they are in PCI order.
+        # First-generation EPYC has a k10temp for each die, in PCI order: take each socket's first.
         amd = sorted((chip for chip in chips if chip.driver == "k10temp"), key=lambda c: c.device)
-        for socket, chip in zip(
-            sorted(self._cpus), amd[:: len(amd) // (len(self._cpus) or 1) or 1], strict=False
-        ):
+        dies_per_socket = max(len(amd) // max(len(self._cpus), 1), 1)
+        for socket, chip in zip(sorted(self._cpus), amd[::dies_per_socket], strict=False):
             self._sensors[socket] = (f"{chip.directory}/temp1_input", None)
         self._scanned = self.host.clock.now()
 
@@ -85,7 +85,7 @@ class CpuCollector(Collector):
         busy = set(last_cpus(self.host, threads)).intersection(cpus)
         paths = (f"{CPUS}/cpu{cpu}/cpufreq/scaling_cur_freq" for cpu in busy or cpus)
         if kilohertz := [value for path in paths if (value := self.host.optional_int(path))]:
-            typical = sorted(kilohertz)[len(kilohertz) // 2] if busy else max(kilohertz)
+            typical = median_high(kilohertz) if busy else max(kilohertz)
             yield FREQUENCY.sample(round(typical, -3) * 1000, socket)
             yield from BASE_FREQUENCY.if_known(self._base_hertz(cpus[0]), socket)
         # Every CPU of a package repeats the package's count.
@@ -97,5 +97,8 @@ class CpuCollector(Collector):
     def _base_hertz(self, cpu: int) -> float | None:
         if kilohertz := self.host.optional_int(f"{CPUS}/cpu{cpu}/cpufreq/base_frequency"):
             return kilohertz * 1000
+        # AMD gives it through CPPC (Linux Documentation/admin-guide/acpi/cppc_sysfs.rst).
+        if megahertz := self.host.optional_int(f"{CPUS}/cpu{cpu}/acpi_cppc/nominal_freq"):
+            return megahertz * 10**6
         match = re.search(r"@ ([0-9]\.[0-9]{1,3}) ?GHz", self.host.cpu().name)
         return round(float(match[1]) * 1e9) if match else None

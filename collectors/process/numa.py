@@ -6,9 +6,10 @@ import random
 import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from hwmon.collectors.base import Collector
-from hwmon.collectors.board.topology import read_nodes
+from hwmon.collectors.board.topology import parse_cpu_list, read_nodes
 from hwmon.collectors.health import Denied
 from hwmon.collectors.host.machine import Host, parse_fields
 from hwmon.collectors.host.procfs import GONE, allowed_cpus, last_cpus
@@ -37,7 +38,15 @@ NODE_ALLOWED = Metric(
 POLICY = Metric(
     "hwmon_process_numa_policy_info", "Always 1. The server's memory policy.", "server", "policy"
 )
+POLICY_NODES = Metric(
+    "hwmon_process_numa_policy_node_info",
+    "Always 1. A node that the policy names.",
+    "server",
+    "node",
+)
 
+_POLICY = re.compile(rb"[0-9a-f]+ ([a-z]+)(?::([0-9,-]+) )?")  # as in `bind:0-1` (numa(7))
+_POLICY_BYTES = 48
 _MAPPING = re.compile(r"^([0-9a-f]{1,16})-([0-9a-f]{1,16}) r", re.MULTILINE)
 
 
@@ -74,9 +83,14 @@ def sample_nodes(host: Host, pid: int) -> Counter[int]:
     return found
 
 
+class _Policy(NamedTuple):
+    name: str
+    nodes: frozenset[int]
+
+
 class NumaCollector(Collector):
     name = "numa"
-    metrics = (NODE_BYTES, NODE_THREADS, NODE_ALLOWED, POLICY)
+    metrics = (NODE_BYTES, NODE_THREADS, NODE_ALLOWED, POLICY, POLICY_NODES)
     needs_server = True
     period = 8.0
     retry_after = 8.0
@@ -84,7 +98,7 @@ class NumaCollector(Collector):
 
     def open(self) -> None:
         self.host.require_live("a process's pages")
-        self._policies: dict[tuple[int, float], str] = {}
+        self._policies: dict[tuple[int, float], _Policy | None] = {}
         self._nodes = read_nodes(self.host)
 
     def collect(self) -> Iterator[Sample]:
@@ -96,16 +110,18 @@ class NumaCollector(Collector):
         except PermissionError:
             raise Denied("seeing another user's pages needs CAP_SYS_PTRACE") from None
 
-    def _policy(self, server: Server) -> str:
+    def _policy(self, server: Server) -> _Policy | None:
         if known := self._policies.get((server.pid, server.started)):
             return known
         try:
             # The kernel walks only as many mappings as it takes to fill the read: here, one.
-            first = self.host.read_bytes(f"/proc/{server.pid}/numa_maps", 32)
+            first = self.host.read_bytes(f"/proc/{server.pid}/numa_maps", _POLICY_BYTES)
         except GONE:
-            return ""
-        match = re.match(rb"[0-9a-f]+ ([a-z]+)", first)
-        return match[1].decode() if match else ""
+            return None
+        match = _POLICY.match(first)
+        if match is None:
+            return None
+        return _Policy(match[1].decode(), parse_cpu_list((match[2] or b"").decode()))
 
     def _placement(self, server: Server) -> Iterator[Sample]:
         sizes = {
@@ -134,4 +150,5 @@ class NumaCollector(Collector):
                 )
                 yield NODE_ALLOWED.sample(len(allowed & node.cpus), server.name, number)
         if policy := self._policies.get((server.pid, server.started)):
-            yield POLICY.sample(1, server.name, policy)
+            yield POLICY.sample(1, server.name, policy.name)
+            yield from (POLICY_NODES.sample(1, server.name, node) for node in policy.nodes)

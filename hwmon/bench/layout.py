@@ -7,14 +7,9 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Set
 from typing import NamedTuple
 
-from hwmon.collectors.board.topology import CPUS, parse_cpu_list, read_nodes
+from hwmon.collectors.board.cores import core_of, l3_group, outer_caches
+from hwmon.collectors.board.topology import CPUS, read_nodes
 from hwmon.collectors.host.machine import Host
-
-
-class Cache(NamedTuple):
-    level: int
-    cpus: str  # that share it
-    size: int
 
 
 class NodeLayout(NamedTuple):
@@ -52,9 +47,9 @@ def _node_layout(host: Host, number: int, cpus: Set[int]) -> NodeLayout:
         return host.optional_int(f"{CPUS}/cpu{cpu}/cpufreq/cpuinfo_max_freq") or 0
 
     fastest_first = sorted(cpus, key=lambda cpu: (-clock(cpu), cpu))
-    caches = {cpu: _caches(host, cpu) for cpu in fastest_first}
-    l3 = {cpu: next((c.cpus for c in caches[cpu] if c.level == 3), "") for cpu in fastest_first}
-    place_in_core = _places({cpu: _core(host, cpu) for cpu in fastest_first})
+    caches = {cpu: outer_caches(host, cpu) for cpu in fastest_first}
+    l3 = {cpu: l3_group(caches[cpu]) for cpu in fastest_first}
+    place_in_core = _places({cpu: core_of(host, cpu) for cpu in fastest_first})
     place_in_group = _places({cpu: (l3[cpu], place_in_core[cpu]) for cpu in fastest_first})
     ordered = sorted(fastest_first, key=lambda cpu: (place_in_core[cpu], place_in_group[cpu]))
     return NodeLayout(
@@ -65,6 +60,7 @@ def _node_layout(host: Host, number: int, cpus: Set[int]) -> NodeLayout:
             tuple(cpu for cpu in ordered if l3[cpu] == group)
             for group in dict.fromkeys(l3.values())
         ),
+        # Every level counts: on many CPUs the L3 holds only what the L2s do not.
         cache_bytes=sum(cache.size for cache in set().union(*caches.values())),
     )
 
@@ -77,21 +73,3 @@ def _places(group_of: Mapping[int, Hashable]) -> dict[int, int]:
         places[cpu] = seen[group]
         seen[group] += 1
     return places
-
-
-def _core(host: Host, cpu: int) -> frozenset[int]:
-    siblings = host.optional(f"{CPUS}/cpu{cpu}/topology/thread_siblings_list")
-    return parse_cpu_list(siblings or str(cpu))
-
-
-def _caches(host: Host, cpu: int) -> list[Cache]:
-    """L2 and beyond. All count: on many CPUs the L3 holds only what the L2s do not."""
-    caches = []
-    for index in host.numbered(f"{CPUS}/cpu{cpu}/cache", "index"):
-        directory = f"{CPUS}/cpu{cpu}/cache/index{index}"
-        level = host.optional_int(f"{directory}/level") or 0
-        kibibytes = (host.optional(f"{directory}/size") or "").removesuffix("K")
-        if level >= 2 and kibibytes.isdecimal():
-            sharers = host.optional(f"{directory}/shared_cpu_list") or str(cpu)
-            caches.append(Cache(level, sharers, int(kibibytes) * 1024))
-    return caches

@@ -34,6 +34,7 @@ class Speeds(Struct, omit_defaults=True):
     options: tuple[str, ...] = ()  # the arguments and variables behind `settings`
     healthy: float = 0.0  # when decode was last seen at this baseline
     cells: dict[str, Cell] = field(default_factory=dict)
+    numa_split: dict[str, float] = field(default_factory=dict)  # each node's share of its memory
 
 
 class ThrottlePoint(Struct, frozen=True, omit_defaults=True):

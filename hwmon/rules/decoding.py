@@ -24,7 +24,7 @@ class Setup(NamedTuple):
     model: str
     settings: str
     run: RunBegan | None
-    since: float  # samples from before this are of another model or launch
+    since: float  # samples from before this are of another model or process
 
 
 class Decoding(NamedTuple):
@@ -86,7 +86,9 @@ def _setup(context: Context, server: str) -> Setup:
     info = history.newest_labels(metrics.INFO, server)
     model, launch = info[1:3] if info else ("", "")
     info_series = history.get(metrics.INFO, *info) if info else None
-    since = info_series.times[0] if info_series else 0.0
+    up = history.get(metrics.UP, server)
+    came_up = up.changed if up and up.last else 0.0
+    since = max(info_series.times[0] if info_series else 0.0, came_up)
     if run := _working_run(context, server, model):
         return Setup(run.model, run.settings, run, since)
     return Setup(model, FLAGS_ONLY + launch if launch else "", None, since)

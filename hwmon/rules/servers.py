@@ -10,6 +10,7 @@ from hwmon.rules.kinds import Scope
 # Without a loading series, reading storage at least this fast while not up counts as a load.
 LOADING_RATES = ((tree.STORAGE_READ, 1e5), (tree.MAJOR_FAULTS, 20))
 LOADING_WINDOW_SECONDS = 30.0
+FEEDING_THREADS = 2  # one to launch the GPU's work, and one to sample
 # How each kind of server is told its number of threads.
 _THREADS = {
     "ollama": "the parameter num_thread {}",
@@ -64,6 +65,13 @@ def uses_card(context: Context, server: str, card: str) -> bool:
     if held is None:
         held = history.value(gpu.SERVER_MEMORY, server)
     return held != 0
+
+
+def only_feeds_a_gpu(context: Context, server: str) -> bool:
+    """Whether the model is on a GPU, so that the CPU's cores and memory hardly matter."""
+    history = context.history
+    threads = history.value(tree.BUSY_THREADS, server) or 0
+    return bool(history.value(gpu.SERVER_MEMORY, server)) and threads <= FEEDING_THREADS
 
 
 def bears_on(context: Context, scope: Scope, subject: str, server: str) -> bool:

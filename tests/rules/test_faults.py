@@ -99,9 +99,13 @@ HARMLESS = {
     "limits of zero": [
         (cpu.TEMPERATURE_LIMIT, 0, 0),
         (rapl.POWER_LIMIT, 0, 0),
-        (cpu.FREQUENCY, 1e9, 0),
+        (cpu.FREQUENCY, 1.5e9, 0),
     ],
-    "low clocks at idle": [(rapl.PACKAGE_ENERGY, 20, 0), (cpu.FREQUENCY, 1.2e9, 0)],
+    "low clocks at idle": [
+        (process.BUSY_THREADS, 0, "llama"),
+        (rapl.PACKAGE_ENERGY, 20, 0),
+        (cpu.FREQUENCY, 1.2e9, 0),
+    ],
     "bound to one node": [NODE_1_EMPTY, *threads(8, 0)],
     "interleaved, with threads on one node": threads(8, 0),
     "memory on a node without CPUs": [(numa.NODE_BYTES, 900 * GIB, "llama", 2)],

@@ -3,25 +3,22 @@
 import os
 import re
 
-from hwmon.collectors.board.topology import CPUS, parse_cpu_list, read_sockets
+from hwmon.collectors.board.cores import core_of, efficiency_cpus
+from hwmon.collectors.board.topology import read_sockets
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.host.procfs import allowed_cpus
 from hwmon.collectors.servers.gguf.events import Processors
 from hwmon.collectors.view import Thread
 
-EFFICIENCY_CPUS = "/sys/devices/cpu_atom/cpus"  # of Intel's hybrid processors
 MAX_DESCRIPTORS = 256  # a GPU is opened early, so it has a low number
 _GPU_DEVICE = re.compile(r"nvidia[0-9]+|renderD[0-9]+|kfd|dxg")
 
 
 def read_cores(host: Host) -> dict[int, str | None]:
     """The physical core of each online CPU; None for an efficiency core."""
-    efficient = parse_cpu_list(host.optional(EFFICIENCY_CPUS) or "")
-    cores: dict[int, str | None] = {}
-    for cpu in read_sockets(host) or range(os.cpu_count() or 1):
-        siblings = host.optional(f"{CPUS}/cpu{cpu}/topology/thread_siblings_list")
-        cores[cpu] = None if cpu in efficient else siblings or str(cpu)
-    return cores
+    efficient = efficiency_cpus(host)
+    cpus = read_sockets(host) or range(os.cpu_count() or 1)
+    return {cpu: None if cpu in efficient else str(min(core_of(host, cpu))) for cpu in cpus}
 
 
 def processors_of(host: Host, pid: int, cores: dict[int, str | None]) -> Processors:

@@ -50,7 +50,7 @@ def _answer(context: Context, socket: str) -> Answer:
             f"The package draws {watts:.0f} W; its rated clock is {rated / 1e9:.1f} GHz",
         )
     if clock.last >= low:
-        return Clear(subject, speed + (f", {watts:.0f} W" if watts else ""))
+        return Clear(subject, speed)
     return CannotTell(subject, f"it runs at {speed}, and is rated for {rated / 1e9:.1f}")
 
 

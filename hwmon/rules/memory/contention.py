@@ -7,7 +7,6 @@ with throttling. So it takes three together: decode fell, other work began, and 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.memory import uncore
 from hwmon.collectors.process import neighbours, tree
 from hwmon.history.recent import Series
@@ -16,8 +15,7 @@ from hwmon.rules.cpu.contention import CPU_CONTENTION
 from hwmon.rules.decoding import RECOVERED, SLOW, decoding, last_healthy
 from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Kind, Scope
 from hwmon.rules.memory.latency import AS_USUAL, pairs
-from hwmon.rules.memory.numa_placement import FEEDING_THREADS
-from hwmon.rules.servers import server_names
+from hwmon.rules.servers import only_feeds_a_gpu, server_names
 from hwmon.speed.pace import WINDOW_SECONDS
 
 MEMORY_CONTENTION = Kind(
@@ -61,7 +59,7 @@ def _answer(context: Context, server: str) -> Answer | None:
     traffic = _traffic_rise(context, server)
     signs = [sign for sign in (_latency_rise(context), traffic) if sign]
     has_begun = work.cpus - work.before >= LEAST_CPUS if work else traffic is not None
-    is_elsewhere = context.is_open(CPU_CONTENTION, server) or _only_feeds_a_gpu(context, server)
+    is_elsewhere = context.is_open(CPU_CONTENTION, server) or only_feeds_a_gpu(context, server)
     if not (was and work) and (is_elsewhere or not (signs and has_begun)):
         return work and CannotTell(server, f"other work uses {work.cpus:.1f} CPUs")
     if work:
@@ -123,11 +121,6 @@ def _traffic_rise(context: Context, server: str) -> str | None:
     if not before or now < MORE_TRAFFIC * before:
         return None
     return f"Memory traffic rose from {before / 1e9:.1f} to {now / 1e9:.1f} GB/s as decode fell"
-
-
-def _only_feeds_a_gpu(context: Context, server: str) -> bool:
-    threads = context.history.value(tree.BUSY_THREADS, server) or 0
-    return bool(context.history.value(gpu.SERVER_MEMORY, server)) and threads <= FEEDING_THREADS
 
 
 RULE = Rule(MEMORY_CONTENTION, judge)

@@ -1,0 +1,83 @@
+"""A CPU that runs far below its rated clock under load, with no heat or power limit to blame."""
+
+from collections.abc import Iterator
+
+from hwmon.collectors.board import topology
+from hwmon.collectors.cpu import clocks, rapl
+from hwmon.collectors.process import numa, tree
+from hwmon.history.recent import Series
+from hwmon.rules.context import Context, Rule
+from hwmon.rules.cpu.power_cap import CPU_POWER_CAP
+from hwmon.rules.cpu.thermal import CPU_THERMAL
+from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Found, Kind, Scope
+
+CPU_CLOCK_LOW = Kind(
+    id="cpu_clock_low",
+    title="CPU heat and power",
+    scope=Scope.MACHINE,
+    effect=Effect.LIKELY,
+    source="cpu",
+    meaning="Under the server's load it stays below 60% of its rated clock, and neither heat nor "
+    "its power limit is seen to be the reason.",
+    remedy="Check the governor, scaling_max_freq and the power profile. If those are right, the "
+    "board is holding it down (PROCHOT): look for a failed power supply, a weak charger or a hot "
+    "voltage regulator.",
+    verify="grep . /sys/devices/system/cpu/cpu0/cpufreq/scaling_*",
+)
+WINDOW_SECONDS = 18.0  # longer than the heat and power rules take, so that they speak first
+LOW_SHARE = 0.6  # the widest vector code still runs at 70% of the rated clock
+LOW_HERTZ = 0.7e9  # where that is not known: no processor is rated anywhere near this low
+LEAST_LOAD_CPUS = 0.8
+
+
+def judge(context: Context) -> Iterator[Answer]:
+    for (socket,), clock in context.history.all(clocks.FREQUENCY).items():
+        subject, speed = f"socket{socket}", f"{clock.last / 1e9:.1f} GHz"
+        rated = context.history.value(clocks.BASE_FREQUENCY, socket)
+        low = LOW_SHARE * rated if rated else LOW_HERTZ
+        is_explained = any(context.is_open(kind, subject) for kind in (CPU_THERMAL, CPU_POWER_CAP))
+        if clock.last >= low:
+            yield Clear(subject, speed)
+        elif not is_explained and _stays_low_under_load(context, socket, clock, low):
+            yield _found(context, socket, clock.last, rated)
+        else:
+            yield CannotTell(subject, f"it runs at {speed}, as it may when idle")
+
+
+def _stays_low_under_load(context: Context, socket: str, clock: Series, low: float) -> bool:
+    if not context.holds(clock, WINDOW_SECONDS, lambda hertz: hertz < low):
+        return False
+    for (server,), threads in context.history.all(tree.BUSY_THREADS).items():
+        cpus = context.history.rate(tree.CPU, WINDOW_SECONDS, server) or 0
+        is_loaded = context.holds(threads, WINDOW_SECONDS, bool) and cpus >= LEAST_LOAD_CPUS
+        if is_loaded and _runs_on(context, server, socket, low):
+            return True
+    return False
+
+
+def _runs_on(context: Context, server: str, socket: str, low: float) -> bool:
+    """An idle socket beside a working one is slow by design."""
+    history = context.history
+    nodes = {node for node, its_socket in history.all(topology.NODE_CPUS) if its_socket == socket}
+    threads = history.values(numa.NODE_THREADS, server)
+    if nodes and threads:
+        return any(count for (_, node), count in threads.items() if node in nodes)
+    return max(history.values(clocks.FREQUENCY).values()) < low
+
+
+def _found(context: Context, socket: str, hertz: float, rated: float | None) -> Found:
+    history = context.history
+    celsius = history.value(clocks.TEMPERATURE, socket)
+    watts = history.rate(rapl.PACKAGE_ENERGY, WINDOW_SECONDS, socket)
+    limit = history.value(rapl.POWER_LIMIT, socket)
+    against = f", and is rated for {rated / 1e9:.1f}" if rated else ""
+    return CPU_CLOCK_LOW.found(
+        f"socket{socket}",
+        f"the CPU runs at {hertz / 1e9:.1f} GHz under load{against}",
+        f"The package is at {celsius:.0f} °C" if celsius else "Its temperature cannot be read",
+        f"It draws {watts:.0f} W of {limit:.0f}" if watts and limit else "Its power cannot be read",
+        weight=1 / max(hertz / 1e9, 0.1),
+    )
+
+
+RULE = Rule(CPU_CLOCK_LOW, judge)

@@ -1,0 +1,136 @@
+"""Low clocks, thread placement and NUMA changes, each beside its look-alike. Synthetic."""
+
+import pytest
+
+from hwmon.collectors.board import topology
+from hwmon.collectors.board.topology import CPUS
+from hwmon.collectors.cpu import clocks, pressure, rapl
+from hwmon.collectors.process import numa, placement
+from hwmon.collectors.process import tree as process
+from hwmon.collectors.servers import metrics as server
+from hwmon.collectors.view import ServerView, Thread
+from tests.support.bench import Scene, read
+
+GIB = 1 << 30
+
+
+def raised(scene):
+    return [finding.id for finding in scene.raised]
+
+
+def working(threads=8):
+    scene = Scene().decoding(10).set(process.CPU, threads, "llama")
+    return scene.set(process.BUSY_THREADS, threads, "llama")
+
+
+def clocked(scene, *gigahertz):
+    for socket, clock in enumerate(gigahertz):
+        scene.set(clocks.FREQUENCY, clock * 1e9, socket).set(clocks.BASE_FREQUENCY, 2.4e9, socket)
+    return scene
+
+
+def test_a_low_clock_under_load_is_named_and_clears():
+    scene = clocked(working(), 2.8).run(60)
+    assert clocked(scene, 0.4).decoding(2).run(30).open["decode_slow"].cause == "cpu_clock_low"
+    assert clocked(scene, 2.8).decoding(10).run(30).open == {}
+
+
+def test_a_low_clock_is_no_fault_when_idle_or_on_the_idle_socket():
+    assert raised(clocked(working(0), 0.8).run(60)) == []
+    assert raised(clocked(working(), 2.8, 0.8).run(60)) == []
+
+
+def test_a_low_clock_on_the_working_socket_of_two_is_named():
+    scene = clocked(working(), 2.8, 0.8)
+    for node in (0, 1):
+        scene.set(topology.NODE_CPUS, 8, node, node).set(numa.NODE_THREADS, 4, "llama", node)
+    assert [finding.subject for finding in scene.run(30).raised] == ["socket1"]
+
+
+def test_a_power_limit_that_explains_the_clock_is_the_only_finding():
+    scene = clocked(working(), 0.8).set(rapl.POWER_LIMIT, 15, 0).set(rapl.PACKAGE_ENERGY, 15, 0)
+    assert raised(scene.run(60)) == ["cpu_power_cap"]
+
+
+def on_nodes(scene, *gibibytes, allowed=(8, 8), policy="default"):
+    scene.set(numa.POLICY, 1, "llama", policy)
+    for node, size in enumerate(gibibytes):
+        scene.set(numa.NODE_BYTES, size * GIB, "llama", node)
+        scene.set(topology.NODE_MEMORY, 1024 * GIB, node, node)
+        scene.set(numa.NODE_ALLOWED, allowed[node], "llama", node)
+        scene.set(numa.NODE_THREADS, allowed[node] // 2, "llama", node)
+    return scene
+
+
+@pytest.mark.parametrize("size", [1, 100])
+@pytest.mark.parametrize(("speed", "expected"), [(6, ["numa_placement", "decode_slow"]), (10, [])])
+def test_a_split_that_changes_at_a_restart_is_the_cause_whatever_the_size(size, speed, expected):
+    scene = on_nodes(working(), size, size).run(120)
+    scene.decoding(0, busy=0).set(server.UP, 0, "llama").set(server.LOADING, 1, "llama").run(20)
+    on_nodes(scene, 1.35 * size, 0.65 * size).set(server.LOADING, 0, "llama")
+    assert raised(scene.decoding(speed).run(600)) == expected
+    assert [f.cause for f in scene.raised[1:]] == expected[:1]
+
+
+@pytest.mark.parametrize(
+    ("pages", "policy", "expected"),
+    [(60_000, "default", ["numa_placement"]), (2000, "default", []), (60_000, "interleave", [])],
+)
+def test_heavy_migration_is_named_during_a_load_too(pages, policy, expected):
+    scene = on_nodes(Scene(), 15, 15, policy=policy).set(pressure.MIGRATED, pages)
+    assert (
+        raised(scene.set(server.UP, 0, "llama").set(server.LOADING, 1, "llama").run(40)) == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("allowed", "policy", "says", "never_says"),
+    [
+        ((8, 8), "default", "--interleave=all", "drop_caches"),
+        ((8, 8), "interleave", "iflag=nocache", "numactl"),
+        ((0, 8), "bind", "iflag=nocache", "numactl"),
+        ((0, 8), "default", "--membind=1", "--cpunodebind"),
+    ],
+)
+def test_the_remedy_leaves_out_what_is_in_force(allowed, policy, says, never_says):
+    scene = on_nodes(working(), 100, 2, allowed=allowed, policy=policy).run(20)
+    remedy = scene.open["numa_placement"].remedy
+    assert says in remedy and never_says not in remedy
+
+
+def test_a_binding_to_the_wrong_node_is_corrected():
+    scene = on_nodes(working(), 100, 2, allowed=(0, 8), policy="bind")
+    finding = scene.set(numa.POLICY_NODES, 1, "llama", 0).run(20).open["numa_placement"]
+    assert "--cpunodebind=1 --membind=1" in finding.remedy
+
+
+@pytest.mark.parametrize(
+    ("vendor", "cpus", "says"),
+    [
+        ("GenuineIntel", [0, 2, 4, 6], None),
+        ("GenuineIntel", [0, 2, 4, 6, 14, 15], "2 of its 6 threads run on efficiency cores"),
+        ("GenuineIntel", [0, 1, 2, 3], "its 4 threads share 2 cores"),
+        ("AuthenticAMD", [0, 2, 4, 6], "run on 1 of 2 CCDs"),
+        ("AuthenticAMD", [0, 2, 8, 10], None),
+    ],
+)
+def test_threads_are_placed_from_sysfs_and_advised_on(tree, vendor, cpus, says):
+    tree.write("proc/cpuinfo", f"vendor_id : {vendor}\n")
+    if vendor == "GenuineIntel":
+        tree.write("sys/devices/cpu_atom/cpus", "14-15")
+    for cpu in range(16):
+        for name, text in {
+            "topology/physical_package_id": "0",
+            "topology/thread_siblings_list": f"{cpu & ~1}-{cpu | 1}" if cpu < 14 else str(cpu),
+            "cache/index3/level": "3",
+            "cache/index3/size": "32768K",
+            "cache/index3/shared_cpu_list": "0-7" if cpu < 8 else "8-15",
+        }.items():
+            tree.write(f"{CPUS[1:]}/cpu{cpu}/{name}", text)
+        tree.write(f"proc/7/task/{cpu}/stat", f"7 (x) R {'0 ' * 35}{cpu}")
+    view = ServerView(busy_threads={"llama": tuple(Thread(7, cpu) for cpu in cpus)})
+    scene = working(len(cpus))
+    for sample in read(placement.PlacementCollector, tree, view=view).samples:
+        scene.set(sample.metric, sample.value, *sample.labels)
+    found = [(finding.severity, says in finding.summary) for finding in scene.run(40).raised]
+    assert found == ([("info", True)] if says else [])
