@@ -97,10 +97,14 @@ def _speed(stretches: Sequence[Stretch]) -> float:
 def pace_of(stretches: Iterable[Stretch], seconds: float, least: int) -> Pace | None:
     """The mean of the newest `seconds` of decode at like depth, if there is that much of it."""
     chosen: list[Stretch] = []
-    worth = 0.0
+    worth, has_skipped = 0.0, False
     for stretch in stretches:
         if chosen and not _at_like_depth(stretch, chosen[0]):
+            has_skipped = True
             continue
+        # What came before other work may have come before a fault too, and would hide it.
+        if has_skipped and _speed(chosen) < EVEN_SHARE * _speed([stretch]):
+            return None
         chosen.append(stretch)
         worth += stretch.worth
         if worth >= seconds and len(chosen) >= least:
