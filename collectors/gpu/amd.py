@@ -52,7 +52,6 @@ class Amd(Vendor):
         clocks=f"grep . {_DEVICE}/pp_dpm_?clk {_DEVICE}/hwmon/*/temp?_input",
         power=f"grep . {_DEVICE}/hwmon/*/power1_cap*",
         processes="sudo fuser -v /dev/kfd /dev/dri/renderD*",
-        reset="sudo reboot",
         unlock_clocks=f"echo auto | sudo tee {_DEVICE}/power_dpm_force_performance_level",
         set_power=f"echo {{watts}}000000 | sudo tee {_DEVICE}/hwmon/*/power1_cap",
     )

@@ -36,17 +36,17 @@ class Card:
 class Commands(NamedTuple):
     """What an owner types, for findings. `{address}` is the card's, and `{watts}` a limit."""
 
-    errors: str
-    clocks: str
-    power: str
-    processes: str
-    reset: str
-    unlock_clocks: str
-    set_power: str
+    errors: str = "sudo dmesg"
+    clocks: str = "hwmon check --json"
+    power: str = "hwmon check --json"
+    processes: str = "sudo fuser -v /dev/dri/renderD*"
+    reset: str = "sudo reboot"
+    unlock_clocks: str = "sudo reboot"
+    set_power: str = "sudo reboot"  # a limit that was set by hand does not outlast it
 
 
 class Vendor:
-    """Reads one maker's cards. To add one, subclass this and list it in `collector.VENDORS`."""
+    """Reads one maker's cards. To add one, subclass this and name it in `registry.py`."""
 
     pci_id: ClassVar[int]
     driver: ClassVar[str]

@@ -4,14 +4,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from hwmon.collectors.base import Collector
 from hwmon.collectors.event import Event
-from hwmon.collectors.gpu import amd, events, metrics, nvidia, pcie
+from hwmon.collectors.gpu import events, metrics, pcie
 from hwmon.collectors.gpu.card import Card, State, Vendor
+from hwmon.collectors.gpu.registry import VENDORS
 from hwmon.collectors.health import Failed, Unavailable, Unsupported
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.sample import Sample, printable
-
-# Cards are numbered in this order, so that NVIDIA's have the numbers that nvidia-smi shows.
-VENDORS: tuple[type[Vendor], ...] = (nvidia.Nvidia, amd.Amd)
 
 LOOK_AGAIN_SECONDS = 30.0  # for a vendor that had no card, or a server that had no GPU library
 MAX_PROCESSES_SEARCHED = 16  # of one server, for that library

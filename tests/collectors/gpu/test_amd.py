@@ -1,20 +1,22 @@
 """AMD GPUs, on synthetic trees. test_amd_captures.py has real ones."""
 
 import errno
+import re
 import shutil
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hwmon.collectors.gpu import amd_firmware, amd_processes, collector
+from hwmon.collectors.gpu import amd_firmware, amd_processes
 from hwmon.collectors.gpu import metrics as gpu
-from hwmon.collectors.gpu.card import Card, State, Vendor
 from hwmon.collectors.gpu.collector import GpuCollector
 from hwmon.collectors.host.machine import Host
 from tests.support.bench import FakeClock, Reading, opened, read, view_of
 from tests.support.gpus import firmware_table, radeon
 from tests.support.nvml import GpuHost, Nvml, geforce
+from tests.support.running import hwmon_json, values
+from tests.support.tools import REPOSITORY
 
 GIB = 1 << 30
 KFD = "sys/class/kfd/kfd"
@@ -221,14 +223,14 @@ def test_a_card_keeps_its_number_when_another_is_unplugged(tree):
     assert after(4, source)[gpu.UP] == {"1": 1}
 
 
-def test_a_new_vendor_is_one_class_and_one_entry(tree, monkeypatch):
-    class Throwaway(Vendor):
-        pci_id, driver, libraries = 0x1234, "throwaway", ()
-
-        def read(self, pids):
-            return {0: Card(State.WORKING, values={gpu.POWER: 9}, bytes_by_pid={10: GIB})}
-
+def test_the_recipe_for_a_new_vendor_works_when_followed_to_the_letter(tree, tmp_path):
+    package = shutil.copytree(REPOSITORY / "hwmon", tmp_path / "copy/hwmon")
+    page = (REPOSITORY / "docs/architecture.md").read_text()
+    path, code = re.search(r"```python\n# (collectors/gpu/\S+)\n(.*?)```", page, re.DOTALL).groups()
+    (package / path).write_text(code)
+    registry = package / "collectors/gpu/registry.py"
+    registry.write_text(registry.read_text().replace('"amd:Amd",', '"amd:Amd", "arc:Arc",'))
     radeon(tree)
-    monkeypatch.setattr(collector, "VENDORS", (*collector.VENDORS, Throwaway))
-    reading = read(GpuCollector, tree, view=view_of(10))
-    assert (reading[gpu.POWER], reading[gpu.SERVER_MEMORY]) == ({"1": 9}, {"s": GIB})
+    tree.write("sys/class/drm/card0/gt/gt0/rps_act_freq_mhz", 600)
+    _, document = hwmon_json("check", "--root", tree.root, "--window", 0.1, cwd=package.parent)
+    assert values(document, "gpu_clock_hertz", "gpu") == {"0": 2.4e9, "1": 6e8}
