@@ -11,7 +11,7 @@ from hwmon.model.errors import UserError
 from hwmon.model.learned import Learned
 
 SYSTEM_DIRECTORY = "/var/lib/hwmon"
-TOPICS = ("baselines", "throttle_point", "latency", "gpu_use", "hardware", "restarts")
+TOPICS = ("baselines", "throttle_point", "latency", "gpu_use", "gpu_best", "hardware", "restarts")
 
 
 def _users_directory(uid: int) -> str:

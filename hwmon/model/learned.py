@@ -55,12 +55,22 @@ class Hardware(Struct, omit_defaults=True):
     before: dict[str, list[str]] = field(default_factory=dict)  # in the one before it
 
 
+class GpuBest(Struct, frozen=True, omit_defaults=True):
+    """The most that one card has held under load. 0 is not known."""
+
+    lanes: float = 0.0
+    generation: float = 0.0
+    hertz: float = 0.0
+    memory_hertz: float = 0.0
+
+
 class Learned(Struct):
     version: int = VERSION
     baselines: list[Speeds] = field(default_factory=list)
     throttle_point: ThrottlePoint = ThrottlePoint()
     latency: dict[str, Mean] = field(default_factory=dict)  # seconds, by pair of nodes and load
     gpu_use: dict[str, float] = field(default_factory=dict)  # bytes held, by server and launch
+    gpu_best: dict[str, GpuBest] = field(default_factory=dict)  # by model and PCI address
     hardware: Hardware | None = None
     restarts: dict[str, list[float]] = field(default_factory=dict)  # their times, by server
 

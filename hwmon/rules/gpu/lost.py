@@ -1,12 +1,16 @@
-"""A GPU that no longer answers."""
+"""A GPU that no longer answers, or that its driver has given up on."""
 
 from collections.abc import Iterator
 
 from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.gpu.events import subject
+from hwmon.history.recent import KEEP_EVENTS_SECONDS
 from hwmon.model.findings import Severity
 from hwmon.rules.context import Context, Rule
-from hwmon.rules.kinds import Answer, Clear, Effect, Kind, Scope
+from hwmon.rules.gpu import cards
+from hwmon.rules.kinds import Answer, Clear, Effect, Found, Kind, Scope
 
+_IF_AGAIN = "If it happens again, check the card's power, riser and temperature."
 GPU_LOST = Kind(
     id="gpu_lost",
     title="a lost GPU",
@@ -14,19 +18,35 @@ GPU_LOST = Kind(
     severity=Severity.CRITICAL,
     effect=Effect.STOPS,
     source="gpu",
-    meaning="It has fallen off the bus.",
-    remedy="Reboot. If it happens again, check the card's power, riser and temperature.",
+    meaning="It has fallen off the bus, or is unusable until it is reset. "
+    "Recent Xid events and PCIe errors are given as evidence.",
+    remedy=f"Reboot. {_IF_AGAIN}",
     verify="sudo dmesg | grep Xid",
 )
 
 
 def judge(context: Context) -> Iterator[Answer]:
     for (card,), up in context.history.values(gpu.UP).items():
-        if up:
-            yield Clear(f"gpu{card}", "it answers")
-        else:
-            summary = "the GPU has fallen off the bus"
-            yield GPU_LOST.found(f"gpu{card}", summary, "NVML reports it as lost")
+        yield Clear(subject(card), "it answers") if up else _found(context, card)
+
+
+def _found(context: Context, card: str) -> Found:
+    commands = cards.commands(context, card)
+    summary, remedy = "the GPU has fallen off the bus", ""
+    evidence = "Its driver can no longer reach it"
+    if context.history.value(gpu.RESET_REQUIRED, card):
+        summary, evidence = "the GPU needs a reset", "Its driver refuses to use it until then"
+        remedy = f"Stop what uses it and run `{commands.reset}`, or reboot. {_IF_AGAIN}"
+    errors = list(cards.recent_errors(context, card, KEEP_EVENTS_SECONDS))
+    return GPU_LOST.found(
+        subject(card),
+        summary,
+        evidence,
+        *errors,
+        remedy=remedy,
+        verify=commands.errors,
+        weight=len(errors),  # so that the record keeps an Xid that comes a little later
+    )
 
 
 RULE = Rule(GPU_LOST, judge)

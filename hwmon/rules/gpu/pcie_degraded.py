@@ -1,10 +1,19 @@
-"""A GPU whose link is slower than it should be. An idle card drops to Gen 1 to save power."""
+"""A GPU whose link is below what its slot allows, or below what it once was.
 
-from collections.abc import Iterator
+A card's own width is no guide: x16 cards sit happily in x8 and x4 slots.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.gpu.events import subject
 from hwmon.model import units
 from hwmon.rules.context import Context, Rule
+from hwmon.rules.gpu import cards
 from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Kind, Scope
 
 PCIE_DEGRADED = Kind(
@@ -13,43 +22,113 @@ PCIE_DEGRADED = Kind(
     scope=Scope.DEVICE,
     effect=Effect.LIKELY,
     source="gpu",
-    meaning="Under load, the link is below what card and slot allow, or keeps replaying.",
+    meaning="Under load, the link is below what its slot allows or what it once was, "
+    "or has 50 errors a second.",
     remedy="Reseat the card, and replace any riser. Check the slot's setting in the BIOS.",
-    verify="nvidia-smi -q | grep -A 24 'GPU Link Info'",
+    verify="sudo lspci -vv | grep -E '^[0-9a-f]|LnkCap:|LnkSta:'",
 )
-WINDOW_SECONDS = 12.0
-LOADED = 0.3
-REPLAYS_PER_SECOND = 50
-_LINK = (
-    (gpu.LINK_GENERATION, gpu.MAX_LINK_GENERATION, "Gen {:.0f} of {:.0f}"),
-    (gpu.LINK_WIDTH, gpu.MAX_LINK_WIDTH, "{:.0f} lanes of {:.0f}"),
-)
+LOADED = 0.3  # each of two cards that share a model is busy a little under half the time
+ERRORS_PER_SECOND = 50  # a sound link has a few as it changes speed
+_FORGET = " If you have rearranged the cards, run `hwmon forget gpu_best`."
+
+
+class _Aspect(NamedTuple):
+    """The link's width, or its generation."""
+
+    wording: Callable[[float], str]
+    now: float  # the highest in the window
+    allowed: float  # by card and slot; where the slot is out of sight, the most that was seen
+    before: float  # the most that was seen
+
+    @property
+    def text(self) -> str:
+        return f"{self.wording(self.now)} of {self.allowed:.0f}"
+
+    @property
+    def has_fallen(self) -> bool:
+        return self.now < min(self.before, self.allowed)
 
 
 def judge(context: Context) -> Iterator[Answer]:
+    for card in cards.numbers(context, gpu.UTILIZATION):
+        if context.history.value(gpu.INTEGRATED, card):
+            yield Clear(subject(card), "an integrated GPU has no link")
+        elif not context.once(cards.loaded_moments, card, LOADED):
+            yield CannotTell(subject(card), "a link shows its speed only under load")
+        else:
+            yield _answer(context, card)
+
+
+def _answer(context: Context, card: str) -> Answer:
+    aspects, errors = _aspects(context, card), list(_error_rates(context, card))
+    short = [aspect for aspect in aspects if aspect.now < aspect.allowed]
+    if not (short or errors):
+        figures = ", ".join(aspect.text for aspect in aspects)
+        name = subject(card)
+        return Clear(name, figures) if figures else CannotTell(name, "its link cannot be read")
+
+    fallen = [aspect for aspect in short if aspect.has_fallen]
+    evidence = ["The GPU was under load: this is not power saving"]
+    evidence += [f"It has run at {aspect.wording(aspect.before)}" for aspect in fallen]
+    if short and not fallen:
+        evidence.append("It has not been seen to do better. This costs loads and prefill most")
+    slot_is_known = context.history.value(gpu.SLOT_WIDTH, card) is not None
+    address = cards.address(context, card)
+    return PCIE_DEGRADED.found(
+        subject(card),
+        f"its PCIe link is degraded under load: {', '.join([a.text for a in short] + errors)}",
+        *evidence,
+        *cards.recent_errors(context, card),
+        remedy=PCIE_DEGRADED.remedy + ("" if slot_is_known or not fallen else _FORGET),
+        verify=f"sudo lspci -vv -PP -s {address} | grep Lnk" if address else "",
+        weight=len(fallen) + len(errors),
+        # A link that was always so is part of this machine's normal speed, and slowed nothing.
+        most_loss=1 if fallen or errors else 0,
+    )
+
+
+def _highest(context: Context, card: str) -> tuple[float, float]:
+    """The link's lanes and generation under load; 0 where they cannot be read."""
+    moments = context.once(cards.loaded_moments, card, LOADED)
+    lanes = cards.readings_at(context, moments, gpu.LINK_WIDTH, card)
+    generations = cards.readings_at(context, moments, gpu.LINK_GENERATION, card)
+    return max(lanes, default=0), max(generations, default=0)
+
+
+def _aspects(context: Context, card: str) -> list[_Aspect]:
+    history, best = context.history, cards.best(context, card)
+    lanes, generation = _highest(context, card)
+    slot, own = history.value(gpu.SLOT_WIDTH, card), history.value(gpu.MAX_LINK_WIDTH, card)
+    most_lanes = min(slot, own) if slot and own else max(best.lanes, lanes)
+    most_generation = history.value(gpu.MAX_LINK_GENERATION, card) or max(
+        best.generation, generation
+    )
+    aspects = (
+        _Aspect("Gen {:.0f}".format, generation, most_generation, best.generation),
+        _Aspect(partial(units.count_of, noun="lane"), lanes, most_lanes, best.lanes),
+    )
+    return [aspect for aspect in aspects if aspect.now]
+
+
+def _error_rates(context: Context, card: str) -> Iterator[str]:
     history = context.history
-    for (card,), utilization in history.all(gpu.UTILIZATION).items():
-        subject = f"gpu{card}"
-        if not context.holds(utilization, WINDOW_SECONDS, lambda share: share >= LOADED):
-            yield CannotTell(subject, "a link shows its speed only under load")
-            continue
-        figures, problems = [], []
-        for metric, most_metric, text in _LINK:
-            link, most = history.get(metric, card), history.value(most_metric, card)
-            if link and most:
-                figures.append(text.format(link.last, most))
-                if all(0 < value < most for value in link.recent(WINDOW_SECONDS, at_least=2)):
-                    problems.append(figures[-1])
-        if (replays := history.rate(gpu.REPLAYS, WINDOW_SECONDS, card) or 0) >= REPLAYS_PER_SECOND:
-            problems.append(f"{replays:,.0f} replays a second")
-        if problems:
-            yield PCIE_DEGRADED.found(
-                subject,
-                f"its PCIe link is degraded under load: {', '.join(problems)}",
-                f"The GPU is {units.percent(utilization.last)} busy: this is not power saving",
-            )
-        elif figures:
-            yield Clear(subject, ", ".join(figures))
+    rates = {
+        "replays": history.rate(gpu.REPLAYS, cards.WINDOW_SECONDS, card),
+        "corrected errors": history.rate(
+            gpu.LINK_ERRORS, cards.WINDOW_SECONDS, card, "correctable"
+        ),
+    }
+    for name, rate in rates.items():
+        if rate and rate >= ERRORS_PER_SECOND:
+            yield f"{rate:,.0f} {name} a second"
 
 
-RULE = Rule(PCIE_DEGRADED, judge)
+def learn(context: Context) -> None:
+    for card in cards.numbers(context, gpu.UTILIZATION):
+        (lanes, generation), best = _highest(context, card), cards.best(context, card)
+        if lanes > best.lanes or generation > best.generation:
+            lanes, generation = max(lanes, best.lanes), max(generation, best.generation)
+            cards.remember_best(context, card, replace(best, lanes=lanes, generation=generation))
+
+
+RULE = Rule(PCIE_DEGRADED, judge, learn)

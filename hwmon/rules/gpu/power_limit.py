@@ -1,11 +1,13 @@
-"""A GPU whose power limit has been lowered."""
+"""A GPU whose power limit has been lowered. Many owners mean to, so it is only advice."""
 
 from collections.abc import Iterator
 
 from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.gpu.events import subject
 from hwmon.model.findings import Severity
 from hwmon.rules.context import Context, Rule
-from hwmon.rules.kinds import Answer, Clear, Effect, Kind, Scope
+from hwmon.rules.gpu import cards
+from hwmon.rules.kinds import Answer, Clear, Effect, Found, Kind, Scope
 
 GPU_POWER_LIMIT = Kind(
     id="gpu_power_limit",
@@ -14,11 +16,18 @@ GPU_POWER_LIMIT = Kind(
     severity=Severity.INFO,
     effect=Effect.LIKELY,
     source="gpu",
-    meaning="The power limit is below the card's default.",
+    meaning="The power limit is below the card's default. "
+    "It is named as a cause if decode fell when it was lowered, and the card runs against it.",
     remedy="If that is not meant, restore it with nvidia-smi -pl.",
     verify="nvidia-smi -q -d POWER",
 )
 ROUNDING_SHARE = 0.97
+AT_LIMIT_SHARE = 0.9  # the driver holds the average a little under the limit
+AT_LIMIT_SECONDS = 30.0
+# Memory and fans take their power first, so a deep cut costs the core more than its share.
+MOST_LOSS_FACTOR = 1.5
+# An incident has worsened when its weight grows by half. This makes that a further cut of a tenth.
+WEIGHT_EXPONENT = 4
 
 
 def judge(context: Context) -> Iterator[Answer]:
@@ -27,15 +36,37 @@ def judge(context: Context) -> Iterator[Answer]:
         if not (default and limit):
             continue
         if limit < ROUNDING_SHARE * default:
-            yield GPU_POWER_LIMIT.found(
-                f"gpu{card}",
-                f"its power limit is lowered to {limit:.0f} W",
-                f"The default is {default:.0f} W",
-                remedy=f"If that is not meant: sudo nvidia-smi -pl {default:.0f}.",
-                weight=default / limit,
-            )
+            yield _found(context, card, limit, default)
         else:
-            yield Clear(f"gpu{card}", f"{limit:.0f} W, no lower than its default")
+            yield Clear(subject(card), f"{limit:.0f} W, no lower than its default")
+
+
+def is_at_limit(context: Context, card: str, seconds: float) -> bool | None:
+    """Whether the card has run against its power limit; None if nothing shows."""
+    history = context.history
+    capped = history.get(gpu.SLOWDOWN, card, gpu.Reason.POWER_CAP.value)
+    power, limit = history.get(gpu.POWER, card), history.value(gpu.POWER_LIMIT, card)
+    signs = [any(capped.recent(seconds))] if capped else []
+    if power and limit:
+        signs.append(max(power.recent(seconds)) >= AT_LIMIT_SHARE * limit)
+    return any(signs) if signs else None
+
+
+def _found(context: Context, card: str, limit: float, default: float) -> Found:
+    commands = cards.commands(context, card, watts=default)
+    at_limit = is_at_limit(context, card, AT_LIMIT_SECONDS)
+    evidence = [f"The default is {default:.0f} W"]
+    if at_limit and (hertz := context.history.value(gpu.CLOCK, card)):
+        evidence.append(f"It is running against the limit, at {hertz / 1e6:,.0f} MHz")
+    return GPU_POWER_LIMIT.found(
+        subject(card),
+        f"its power limit is lowered to {limit:.0f} W",
+        *evidence,
+        remedy=f"If that is not meant, run `{commands.set_power}`.",
+        verify=commands.power,
+        weight=min(default / limit, 100) ** WEIGHT_EXPONENT,
+        most_loss=0 if at_limit is False else MOST_LOSS_FACTOR * (1 - limit / default),
+    )
 
 
 RULE = Rule(GPU_POWER_LIMIT, judge)

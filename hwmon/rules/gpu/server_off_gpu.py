@@ -6,6 +6,13 @@ from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.servers import metrics
 from hwmon.model import units
 from hwmon.rules.context import Context, Rule
+from hwmon.rules.gpu.cards import (
+    CONTEXT_BYTES,
+    MAX_REMEMBERED,
+    WINDOW_SECONDS,
+    errors_on_cards,
+    numbers,
+)
 from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Kind, Scope
 
 SERVER_OFF_GPU = Kind(
@@ -15,23 +22,19 @@ SERVER_OFF_GPU = Kind(
     effect=Effect.MEASURED,
     source="gpu",
     meaning="It holds almost none of the GPU memory that the same model and flags once held.",
-    remedy="Look for a CUDA error near the top of its log, and restart it once nvidia-smi works. "
+    remedy="Look for a GPU error near the top of its log, and restart it once the GPU works. "
     "If this is meant, run hwmon forget gpu_use.",
     verify="nvidia-smi --query-compute-apps=pid,name,used_memory --format=csv",
 )
-WINDOW_SECONDS = 12.0
-LEAST_HELD_BYTES = 512 << 20  # more than an empty CUDA context
-LEFT_SHARE = 0.1
-MAX_REMEMBERED = 64
+LEFT_SHARE = 0.1  # of what it held; another context size changes far less than this
+MODEL_BYTES = 4 * CONTEXT_BYTES  # surely weights, and not a context that has grown
 
 
 def _launch(context: Context, server: str) -> str | None:
     """Its name, model and flags, once it has been up and awake with those for a whole window."""
     history = context.history
-    info, asleep = (
-        history.newest_labels(metrics.INFO, server),
-        history.get(metrics.SLEEPING, server),
-    )
+    info = history.newest_labels(metrics.INFO, server)
+    asleep = history.get(metrics.SLEEPING, server)
     if not (info and info[1]) or (asleep and any(asleep.recent(WINDOW_SECONDS, at_least=2))):
         return None
     steady = (history.get(metrics.INFO, *info), history.get(metrics.UP, server))
@@ -46,18 +49,24 @@ def _holdings(context: Context) -> list[tuple[str, str | None, float]]:
     ]
 
 
+def usual_holding(context: Context, server: str) -> float:
+    """The most that it has held with its present model and flags; 0 if that is not known."""
+    return context.learned.gpu_use.get(_launch(context, server) or "", 0)
+
+
 def judge(context: Context) -> Iterator[Answer]:
     for server, launch, held in context.once(_holdings):
         usual = context.learned.gpu_use.get(launch or "", 0)
-        only_a_context_is_left = held < LEAST_HELD_BYTES and usual >= 4 * LEAST_HELD_BYTES
+        only_a_context_is_left = held < CONTEXT_BYTES and usual >= MODEL_BYTES
         figure = f"it holds {units.size(held)} of GPU memory"
         if held < LEFT_SHARE * usual or only_a_context_is_left:
             yield SERVER_OFF_GPU.found(
                 server,
                 f"running on the CPU: {figure}",
                 f"With the same model and flags it used to hold {units.size(usual)}",
+                *errors_on_cards(context, numbers(context)),
             )
-        elif held >= LEAST_HELD_BYTES:
+        elif held >= CONTEXT_BYTES:
             yield Clear(server, figure)
         else:
             yield CannotTell(server, f"{figure}, and has not been seen to hold more")
@@ -66,7 +75,7 @@ def judge(context: Context) -> Iterator[Answer]:
 def learn(context: Context) -> None:
     known = context.learned.gpu_use
     for _, launch, held in context.once(_holdings):
-        if launch and held >= LEAST_HELD_BYTES:
+        if launch and held >= CONTEXT_BYTES:
             known[launch] = max(held, known.get(launch, 0))
             if len(known) > MAX_REMEMBERED:
                 del known[next(iter(known))]

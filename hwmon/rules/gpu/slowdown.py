@@ -1,12 +1,23 @@
-"""A GPU that is slowed for heat or by its power supply."""
+"""A GPU that is slowed for heat or by its power supply.
+
+The driver gives one reason for a hot core and for hot memory, and GeForce cards hide their
+memory's temperature. So that reason beside a cool core is the only sign of hot GDDR6X.
+"""
 
 from collections.abc import Iterator
 
 from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.gpu.events import subject
+from hwmon.collectors.gpu.metrics import Reason
 from hwmon.rules.context import Context, Rule
+from hwmon.rules.gpu import cards
 from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Found, Kind, Scope
 
-_COOLING = "Improve the card's airflow, or lower its power limit (nvidia-smi -pl)."
+_COOLING = "Improve the card's airflow, or lower its power limit."
+_MEMORY_COOLING = (
+    "Blow air across the card's backplate: an RTX 3090 has half its memory on the back. "
+    "If that is not enough, lower its power limit or renew its thermal pads."
+)
 _POWER = "Check the card's power cables and the power supply."
 GPU_SLOWDOWN = Kind(
     id="gpu_slowdown",
@@ -14,48 +25,74 @@ GPU_SLOWDOWN = Kind(
     scope=Scope.DEVICE,
     effect=Effect.LIKELY,
     source="gpu",
-    meaning="A thermal, hardware or power-brake reason holds its clock down for 12 s.",
+    meaning="Heat, the hardware or a power brake holds its clock down for 12 s. "
+    "With a cool core, it names the card's memory as likely.",
     remedy=f"{_COOLING} {_POWER}",
     verify="nvidia-smi -q -d PERFORMANCE,TEMPERATURE",
 )
-WINDOW_SECONDS = 12.0
-COOL_CORE_CELSIUS = 75.0  # the driver slows a card for its core only from about 83
+# A GeForce card eases off at its target of 83 or 84 °C, unless its stated limit is lower still.
+TARGET_CELSIUS = 84.0
+COOL_MARGIN_CELSIUS = 10.0
+HOT_MEMORY_CELSIUS = 90.0  # limits run from 95 for HBM to 110 for GDDR6X
 # The power cap is left out: it is active on any healthy card at full load.
 _REASONS = {
-    "hardware_thermal": ("slowed by the hardware for heat", _COOLING),
-    "power_brake": ("slowed by the board's power brake", _POWER),
-    "hardware": ("slowed by the hardware, for heat or power", GPU_SLOWDOWN.remedy),
-    "software_thermal": ("slowed by the driver for heat", _COOLING),
+    Reason.HARDWARE_THERMAL: ("slowed by the hardware for heat", _COOLING),
+    Reason.POWER_BRAKE: ("slowed by the board's power brake", _POWER),
+    Reason.HARDWARE: ("slowed by the hardware, for heat or power", GPU_SLOWDOWN.remedy),
+    Reason.SOFTWARE_THERMAL: ("slowed by the driver for heat", _COOLING),
+}
+_TEMPERATURES = {
+    gpu.TEMPERATURE: "The core",
+    gpu.HOTSPOT_TEMPERATURE: "Its hotspot",
+    gpu.MEMORY_TEMPERATURE: "Its memory",
 }
 
 
 def judge(context: Context) -> Iterator[Answer]:
     history = context.history
-    for card in dict.fromkeys(labels[0] for labels in history.all(gpu.SLOWDOWN)):
-        subject = f"gpu{card}"
-        was = context.is_open(GPU_SLOWDOWN, subject)
-        flags = {reason: history.get(gpu.SLOWDOWN, card, reason) for reason in _REASONS}
-        lasting = [r for r, flag in flags.items() if context.holds(flag, WINDOW_SECONDS, bool, was)]
+    for card in cards.numbers(context, gpu.SLOWDOWN):
+        name = subject(card)
+        was = context.is_open(GPU_SLOWDOWN, name)
+        flags = {reason: history.get(gpu.SLOWDOWN, card, reason.value) for reason in _REASONS}
+        lasting = [
+            reason
+            for reason, flag in flags.items()
+            if context.holds(flag, cards.WINDOW_SECONDS, bool, was)
+        ]
         if lasting:
             yield _found(context, card, lasting[0])
         elif any(flag and flag.last for flag in flags.values()):
-            yield CannotTell(subject, "a slowdown reason is active, and may not last")
-        else:
+            yield CannotTell(name, "a slowdown reason is active, and may not last")
+        elif any(flags.values()):
             celsius = history.value(gpu.TEMPERATURE, card)
-            yield Clear(subject, "no slowdown reason" + (f", {celsius:.0f} °C" if celsius else ""))
+            yield Clear(name, "no slowdown reason" + (f", {celsius:.0f} °C" if celsius else ""))
 
 
-def _found(context: Context, card: str, reason: str) -> Found:
+def _found(context: Context, card: str, reason: Reason) -> Found:
+    history = context.history
     summary, remedy = _REASONS[reason]
-    celsius = context.history.value(gpu.TEMPERATURE, card)
-    evidence = [f"NVML's {reason} slowdown reason stays active"]
-    if celsius:
-        evidence.append(f"The core is at {celsius:.0f} °C")
-    if hertz := context.history.value(gpu.CLOCK, card):
+    evidence = [f"The driver's {reason.value} slowdown reason stays active"]
+    for metric, part in _TEMPERATURES.items():
+        if celsius := history.value(metric, card):
+            evidence.append(f"{part} is at {celsius:.0f} °C")
+    if hertz := history.value(gpu.CLOCK, card):
         evidence.append(f"Its clock is {hertz / 1e6:.0f} MHz")
-    if reason == "software_thermal" and celsius and celsius < COOL_CORE_CELSIUS:
+    if reason is Reason.SOFTWARE_THERMAL and _points_to_memory(context, card):
+        summary, remedy = f"{summary}, probably in its memory", _MEMORY_COOLING
         evidence.append("With a core this cool, the heat is probably in the card's memory")
-    return GPU_SLOWDOWN.found(f"gpu{card}", summary, *evidence, remedy=remedy)
+    verify = cards.commands(context, card).clocks
+    return GPU_SLOWDOWN.found(subject(card), summary, *evidence, remedy=remedy, verify=verify)
+
+
+def _points_to_memory(context: Context, card: str) -> bool:
+    history = context.history
+    core, memory = history.get(gpu.TEMPERATURE, card), history.value(gpu.MEMORY_TEMPERATURE, card)
+    hotspot = history.value(gpu.HOTSPOT_TEMPERATURE, card) or 0
+    if core is None or (memory is not None and memory < max(HOT_MEMORY_CELSIUS, hotspot)):
+        return False
+    limit = min(history.value(gpu.OPERATING_TEMPERATURE, card) or TARGET_CELSIUS, TARGET_CELSIUS)
+    # The reason is remembered for a window, in which a core that was the cause may have cooled.
+    return max(core.recent(2 * cards.WINDOW_SECONDS)) <= limit - COOL_MARGIN_CELSIUS
 
 
 RULE = Rule(GPU_SLOWDOWN, judge)

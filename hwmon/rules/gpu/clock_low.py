@@ -1,0 +1,140 @@
+"""A GPU that stays far below its proper clock under load, with no heat or power limit to blame.
+
+That happens when clocks were locked and forgotten, and when a driver sticks in a low power
+state, as after a suspend.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.gpu.events import subject
+from hwmon.collectors.gpu.metrics import Reason
+from hwmon.model import units
+from hwmon.model.findings import Outcome
+from hwmon.rules.context import Context, Rule
+from hwmon.rules.gpu import cards
+from hwmon.rules.gpu.power_limit import is_at_limit
+from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Found, Kind, Scope
+
+GPU_CLOCK_LOW = Kind(
+    id="gpu_clock_low",
+    title="GPU clock",
+    scope=Scope.DEVICE,
+    effect=Effect.LIKELY,
+    source="gpu",
+    meaning="Under load, its core or memory clock is below half of its highest, or 65% of what it "
+    "has held before, with no heat or power limit to blame.",
+    remedy="Unlock its clocks. If they were not locked, the driver is stuck: reboot.",
+    verify="nvidia-smi -q -d PERFORMANCE,CLOCK",
+)
+LOADED = 0.45  # under less, a driver may rightly choose a lower clock
+# Sound cards run from about 60% of the highest clock that they list: a Tesla at its base clock.
+LOW_SHARE_OF_HIGHEST = 0.5
+LOW_SHARE_OF_BEST = 0.65
+CLEARING_MARGIN = 1.1
+_EXCUSES = (Reason.SOFTWARE_THERMAL, Reason.HARDWARE_THERMAL, Reason.HARDWARE, Reason.POWER_BRAKE)
+
+
+class _Clock(NamedTuple):
+    part: str
+    now: float  # the highest in the window
+    highest: float  # that the card lists; 0 if unknown
+    best: float  # that it has held under load; 0 if unknown
+
+    @property
+    def least_proper(self) -> float:
+        return max(LOW_SHARE_OF_HIGHEST * self.highest, LOW_SHARE_OF_BEST * self.best)
+
+    @property
+    def proper(self) -> float:
+        return self.best if self.best >= self.least_proper else self.highest
+
+    @property
+    def text(self) -> str:
+        return f"its {self.part} clock is {self.now / 1e6:,.0f} MHz"
+
+
+def judge(context: Context) -> Iterator[Answer]:
+    for card in cards.numbers(context, gpu.CLOCK):
+        yield _answer(context, card)
+
+
+def _answer(context: Context, card: str) -> Answer:
+    name = subject(card)
+    moments = context.once(cards.loaded_moments, card, LOADED)
+    clocks = _clocks(context, card, moments)
+    if not clocks:
+        return CannotTell(name, "a clock shows what it can do only under load")
+    margin = CLEARING_MARGIN if context.is_open(GPU_CLOCK_LOW, name) else 1
+    low = [clock for clock in clocks if clock.now < margin * clock.least_proper]
+    figure = f"{(low or clocks)[0].text} under load"
+    if not clocks[0].least_proper:
+        return CannotTell(name, f"{figure}, with nothing to compare")
+    if not low:
+        return Clear(name, figure)
+
+    at_limit = is_at_limit(context, card, context.now - moments[-1])
+    flags = [cards.readings_at(context, moments, gpu.SLOWDOWN, card, r.value) for r in _EXCUSES]
+    if at_limit or any(map(any, flags)):
+        excuse = f"{figure}, held down by {'its power limit' if at_limit else 'a slowdown reason'}"
+        if context.is_open(GPU_CLOCK_LOW, name):
+            return Clear(name, excuse, Outcome.SUPERSEDED)
+        return CannotTell(name, excuse)
+    if at_limit is None:
+        return CannotTell(name, f"{figure}, and its power limit cannot be read")
+    return _found(context, card, low[0])
+
+
+def _clocks(context: Context, card: str, moments: list[float]) -> list[_Clock]:
+    history, best = context.history, cards.best(context, card)
+    core = cards.readings_at(context, moments, gpu.CLOCK, card)
+    memory = cards.readings_at(context, moments, gpu.MEMORY_CLOCK, card)
+    clocks = []
+    if core:
+        clocks.append(
+            _Clock("core", max(core), history.value(gpu.MAX_CLOCK, card) or 0, best.hertz)
+        )
+    if core and memory:
+        highest = history.value(gpu.MAX_MEMORY_CLOCK, card) or 0
+        clocks.append(_Clock("memory", max(memory), highest, best.memory_hertz))
+    return clocks
+
+
+def _found(context: Context, card: str, clock: _Clock) -> Found:
+    history, commands = context.history, cards.commands(context, card)
+    source = "It has held" if clock.proper == clock.best else "The card goes up to"
+    evidence = [f"{source} {clock.proper / 1e6:,.0f} MHz"]
+    if busy := history.value(gpu.UTILIZATION, card):
+        evidence.append(f"It is {units.percent(busy)} busy, and nothing reports heat")
+    power, limit = history.value(gpu.POWER, card), history.value(gpu.POWER_LIMIT, card)
+    if power and limit:
+        evidence.append(f"It draws {power:.0f} W of the {limit:.0f} W that it may")
+    if history.value(gpu.SLOWDOWN, card, Reason.CLOCK_SETTING.value):
+        evidence.append("The driver says that a setting holds the clock down")
+    return GPU_CLOCK_LOW.found(
+        subject(card),
+        f"{clock.text} under load, {units.percent(clock.now / clock.proper)} of what it should be",
+        *evidence,
+        remedy=f"Unlock its clocks with `{commands.unlock_clocks}`. If they were not locked, the "
+        "driver is stuck in a low power state: reboot.",
+        verify=commands.clocks,
+        weight=1 - clock.now / clock.proper,
+        most_loss=1 - clock.now / clock.proper,
+    )
+
+
+def learn(context: Context) -> None:
+    """The best is what was held through a whole window, so one odd reading cannot set it."""
+    for card in cards.numbers(context, gpu.CLOCK):
+        moments, best = context.once(cards.loaded_moments, card, LOADED), cards.best(context, card)
+        core = min(cards.readings_at(context, moments, gpu.CLOCK, card), default=0)
+        memory = min(cards.readings_at(context, moments, gpu.MEMORY_CLOCK, card), default=0)
+        if core > best.hertz or memory > best.memory_hertz:
+            core, memory = max(core, best.hertz), max(memory, best.memory_hertz)
+            cards.remember_best(context, card, replace(best, hertz=core, memory_hertz=memory))
+
+
+RULE = Rule(GPU_CLOCK_LOW, judge, learn)

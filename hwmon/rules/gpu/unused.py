@@ -1,0 +1,186 @@
+"""A server whose CPU does work for which a GPU has room. It needs no history."""
+
+import math
+from collections.abc import Iterator
+from statistics import median
+
+from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.gpu.events import subject
+from hwmon.collectors.process import tree
+from hwmon.collectors.servers import metrics
+from hwmon.model import units
+from hwmon.model.findings import Outcome, Severity
+from hwmon.rules.context import Context, Rule
+from hwmon.rules.decoding import decoding
+from hwmon.rules.gpu import cards
+from hwmon.rules.gpu.server_off_gpu import SERVER_OFF_GPU, usual_holding
+from hwmon.rules.gpu.unused_reason import why_unused
+from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Found, Kind, Scope
+from hwmon.rules.servers import kind_of, server_names
+from hwmon.speed.setup import Unknown, setup_of
+
+GPU_UNUSED = Kind(
+    id="gpu_unused",
+    title=SERVER_OFF_GPU.title,
+    scope=Scope.SERVER,
+    severity=Severity.INFO,
+    effect=Effect.LIKELY,
+    source="gpu",
+    meaning="The CPU is doing work for which a GPU has room: nothing or only part is offloaded, "
+    "the build has no GPU back end, or it cannot see the device. Silent for a GPU that is full, "
+    "small, integrated or someone else's.",
+    remedy="Offload more of the model; `hwmon explain` says how much fits.",
+    verify="nvidia-smi --query-compute-apps=pid,name,used_memory --format=csv",
+)
+GIB = 1 << 30
+# A server that is wholly on a GPU spins one thread to feed it, and keeps the card busy.
+COMPUTING_CORES, COMPUTING_ALONE_CORES = 1.5, 0.5
+BUSY_CARDS = 0.6  # summed, as cards that share a model take turns
+SMALLEST_MODEL_BYTES = GIB // 2  # what is smaller is fast enough anywhere
+LEAST_CARD_BYTES = 3.5 * GIB  # a 4 GB card states a little under 4 GiB
+FULL_SHARE = 0.8  # owners and --fit leave some free, for a longer context
+MARGIN_BYTES = GIB
+WORTHWHILE_SHARE = 0.25  # of what is in RAM; moving less gains too little to mention
+# A card is someone else's if they hold this much of it, or keep it this busy.
+THEIRS_MEMORY_SHARE, THEIRS_BUSY_SHARE = 0.25, 0.5
+SHRUNK_SHARE = 0.9
+_NEVER_SPLIT = ("vllm", "sglang", "tabbyapi")  # their weights are on the GPU, or they have none
+
+
+def judge(context: Context) -> Iterator[Answer]:
+    for (server,), held in context.history.all(gpu.SERVER_MEMORY).items():
+        lately = held.recent(cards.WINDOW_SECONDS, at_least=2)
+        if max(lately) - min(lately) >= MARGIN_BYTES:
+            yield CannotTell(server, "what it holds on the GPU has just changed")
+        else:
+            yield _answer(context, server, held.last)
+
+
+def _answer(context: Context, server: str, held: float) -> Answer:
+    if context.is_open(SERVER_OFF_GPU, server):
+        return Clear(server, "it has left the GPU", Outcome.SUPERSEDED)
+    holds = f"it holds {units.size(held)} of GPU memory"
+    if held and kind_of(context, server) in _NEVER_SPLIT:
+        return Clear(server, holds)
+    rooms = {card: _room(context, server, card) for card in cards.numbers(context)}
+    rooms = {card: room for card, room in rooms.items() if room}
+    is_offloaded = held >= MARGIN_BYTES  # and not only a context and scratch
+    if not rooms:
+        answer = Clear if is_offloaded else CannotTell
+        return answer(server, f"{holds}, and no GPU has room for more")
+
+    old, cores = context.open(GPU_UNUSED, server), _cores_at_work(context, server, held)
+    if cores is None:
+        if old and math.isclose(old.weight, sum(rooms.values()), abs_tol=MARGIN_BYTES / 2):
+            return Found(old, _most_loss(context, server, held))  # a pause, and no new load
+        return CannotTell(server, f"{holds}, and has had too little work to show where it runs")
+    in_ram = _weights_in_ram(context, server)
+    if in_ram is None:
+        return CannotTell(server, f"{holds}, and its use of RAM cannot be read")
+    busy = _busy_cards(context, server)
+    if held and (cores < COMPUTING_CORES or busy >= BUSY_CARDS or in_ram < SMALLEST_MODEL_BYTES):
+        figure = f"{holds}, and keeps the GPU {units.percent(min(busy, 1))} busy"
+        return Clear(server, figure) if busy or is_offloaded else CannotTell(server, figure)
+    if cores < COMPUTING_ALONE_CORES or in_ram < SMALLEST_MODEL_BYTES:
+        return CannotTell(server, f"{holds}, and asks little of the CPU")
+    if is_offloaded and sum(rooms.values()) < WORTHWHILE_SHARE * in_ram:
+        return Clear(server, f"{holds}, and little more would fit")
+    return _found(context, server, held, cores, rooms)
+
+
+def _room(context: Context, server: str, card: str) -> float:
+    """Bytes that the server could take on a card; 0 if it is full, or not for this server."""
+    history = context.history
+    size, used = history.value(gpu.MEMORY_SIZE, card), history.value(gpu.MEMORY_USED, card)
+    if size is None or used is None or history.value(gpu.INTEGRATED, card):
+        return 0
+    if size < LEAST_CARD_BYTES or used > FULL_SHARE * size:
+        return 0
+    own = cards.held_on(context, server, card)
+    if own is None:  # only its total is known
+        own = min(used, history.value(gpu.SERVER_MEMORY, server) or 0)
+    if own < MARGIN_BYTES and _is_someone_elses(context, server, card, (used - own) / size):
+        return 0
+    return max(size - used - MARGIN_BYTES, 0)
+
+
+def _is_someone_elses(context: Context, server: str, card: str, their_memory: float) -> bool:
+    others = (name for name in context.once(server_names) if name != server)
+    return (
+        their_memory >= THEIRS_MEMORY_SHARE
+        or _busy(context, card) >= THEIRS_BUSY_SHARE
+        or any((cards.held_on(context, name, card) or 0) >= MARGIN_BYTES for name in others)
+    )
+
+
+def _busy(context: Context, card: str) -> float:
+    utilization = context.history.get(gpu.UTILIZATION, card)
+    return median(utilization.recent(cards.WINDOW_SECONDS)) if utilization else 0
+
+
+def _busy_cards(context: Context, server: str) -> float:
+    """The server's own share of each card's time where that is known, or else the card's."""
+    total = 0.0
+    for card in cards.numbers(context):
+        if own := context.history.get(gpu.SERVER_UTILIZATION, server, card):
+            total += median(own.recent(cards.WINDOW_SECONDS))
+        elif cards.held_on(context, server, card) != 0:
+            total += _busy(context, card)
+    return total
+
+
+def _cores_at_work(context: Context, server: str, held: float) -> float | None:
+    """The CPU that it used, over a window in which it was answering requests."""
+    history, window = context.history, cards.WINDOW_SECONDS
+    cpu, loading = history.get(tree.CPU, server), history.get(metrics.LOADING, server)
+    if cpu is None or not context.covers(cpu, window) or (loading and any(loading.recent(window))):
+        return None
+    if context.now - decoding(context, server).setup.since < window and not context.one_shot:
+        return None  # part of the window is of another model, or other flags
+    busy, tokens = history.get(metrics.BUSY, server), history.get(metrics.TOKENS, server)
+    if busy is None:
+        return cpu.rate(window) if tokens and tokens.rise(window) else None
+    requests = busy.recent(window, at_least=2)
+    # Pauses make a GPU look idle. Without a GPU there is nothing for them to disguise.
+    is_working = median(requests) >= 1 if held else any(requests)
+    return cpu.rate(window) if is_working else None
+
+
+def _weights_in_ram(context: Context, server: str) -> float | None:
+    """From the model's file; or else all that it has resident, which can only be more."""
+    try:
+        setup = setup_of(context.history, server)
+    except Unknown:
+        return context.history.value(tree.RESIDENT, server)
+    model, placement = setup.read.model, setup.placement
+    on_gpu = max(offload.stored for offload in (placement.offload, *placement.bounds))
+    weights = model.output + sum(block.whole + block.experts for block in model.blocks)
+    return max(weights - on_gpu, 0)
+
+
+def _most_loss(context: Context, server: str, held: float) -> float:
+    """A server that always ran so has not been slowed by it."""
+    return 1 if held < SHRUNK_SHARE * usual_holding(context, server) else 0
+
+
+def _found(
+    context: Context, server: str, held: float, cores: float, rooms: dict[str, float]
+) -> Found:
+    free = [f"{subject(c)} has {units.size(room + MARGIN_BYTES)} free" for c, room in rooms.items()]
+    is_offloaded = held >= MARGIN_BYTES
+    why, remedy = why_unused(context, server, has_opened=held > 0, is_offloaded=is_offloaded)
+    part = "much of the" if is_offloaded else "the"
+    working = units.count_of(max(cores, 1), "core")
+    return GPU_UNUSED.found(
+        server,
+        f"the CPU is doing {part} work, while {' and '.join(free)}",
+        f"It keeps {working} busy, and holds {units.size(held)} of GPU memory",
+        why,
+        remedy=remedy,
+        verify=cards.commands(context, next(iter(rooms))).processes,
+        weight=sum(rooms.values()),
+        most_loss=_most_loss(context, server, held),
+    )
+
+
+RULE = Rule(GPU_UNUSED, judge)
