@@ -24,8 +24,8 @@ from tests.support.running import Daemon, environment_with, hwmon
 
 CORES = len(os.sched_getaffinity(0))
 HIDE_GPU = "CUDA_VISIBLE_DEVICES"
-REQUEST_SECONDS, MOST_TOKENS = 1.5, 200
-WATCH_SECONDS, MOST_WATCH_SECONDS = 6, 30  # hwmon reads the GPU every 4 s
+REQUEST_SECONDS, LEAST_TOKENS, MOST_TOKENS = 2, 10, 200
+WATCH_SECONDS = 5  # hwmon reads the GPU every 4 s
 MEDIAN_MISS, SHARE_IN_RANGE, MOST_FOR_WELL_SET = 0.10, 7 / 8, 1.15
 
 
@@ -106,27 +106,22 @@ class Trial:
         with open(self.directory / "results.jsonl", "a") as file:
             print(json.dumps(record), file=file)
 
-    def watch(self, case, flags, hidden):
+    def watch(self, case, flags, hidden, seconds=WATCH_SECONDS):
         """The server's own median speed, and what hwmon says of it."""
         environment = environment_with(**({HIDE_GPU: -1} if hidden else {}))
-        flags = ["-c", 2048, "-t", CORES, *flags]
+        flags = ["-c", 2048, *(["-t", CORES] if "-t" not in flags else []), *flags]
         with (
             LlamaServer(self.models[case.model], *flags, env=environment) as server,
-            Daemon("--server", server.url, state_dir=self.state) as daemon,
+            Daemon("--server", server.url, "--interval", 1, state_dir=self.state) as daemon,
         ):
-            speeds, start = [speed_of(server, 8)], time.monotonic()
-            while True:
-                tokens = min(max(round(REQUEST_SECONDS * speeds[-1]), 10), MOST_TOKENS)
-                speeds.append(speed_of(server, tokens))
-                if (watched := time.monotonic() - start) < WATCH_SECONDS:
-                    continue
-                answer = json.loads(daemon.get("/api/v1/explain"))
-                has_answer = answer["ceiling"] and answer["last_tokens_per_second"]
-                if has_answer or watched > MOST_WATCH_SECONDS:
-                    break
-            text = hwmon("explain", "--daemon", daemon.address).stdout
-            self.write(case=case, flags=flags, speeds=speeds, explain=answer, text=text)
-            return statistics.median(speeds[1:]), answer
+            start, warming, speeds = time.monotonic(), speed_of(server, 4), []
+            while len(speeds) < 2 or time.monotonic() - start < seconds:
+                tokens = round(REQUEST_SECONDS * (speeds or [warming])[-1])
+                speeds.append(speed_of(server, min(max(tokens, LEAST_TOKENS), MOST_TOKENS)))
+            time.sleep(1.2)  # for the daemon's next round
+            answer = json.loads(daemon.get("/api/v1/explain"))
+            self.write(case=case, flags=flags, time=time.time(), speeds=speeds, explain=answer)
+            return statistics.median(speeds), answer
 
     def poor(self, case):
         """The prediction, and the speeds before and after. No prediction counts as a miss."""
@@ -143,7 +138,11 @@ class Trial:
             )
             sys.stdout.flush()
             hidden = hidden and HIDE_GPU not in gain["without"]
-            after, _ = self.watch(case, applied(flags, gain), hidden)
+            try:
+                after, _ = self.watch(case, applied(flags, gain), hidden, seconds=3)
+            except AssertionError as log:  # it did not fit
+                print(f"  did not start:\n{str(log)[-600:]}")
+                return None, before, before
         print(f"{after:7.1f} {gain['tokens_per_second'] / after - 1:+5.0%}", flush=True)
         return gain, before, after
 
