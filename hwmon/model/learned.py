@@ -64,6 +64,27 @@ class GpuBest(Struct, frozen=True, omit_defaults=True):
     memory_hertz: float = 0.0
 
 
+class Turn(Struct, frozen=True):
+    """One long prompt, in tokens."""
+
+    time: float
+    read: int
+    cached: int
+    seconds: float  # that reading it took; 0 if unknown
+
+    @property
+    def length(self) -> int:
+        return self.read + self.cached
+
+
+class Conversation(Struct, omit_defaults=True):
+    """A server's latest long prompts, where only its counters show them."""
+
+    turns: list[Turn] = field(default_factory=list)
+    reading: int = 0  # of the prompt that is being read
+    seconds: float = 0.0
+
+
 class Learned(Struct):
     version: int = VERSION
     baselines: list[Speeds] = field(default_factory=list)
@@ -73,6 +94,7 @@ class Learned(Struct):
     gpu_best: dict[str, GpuBest] = field(default_factory=dict)  # by model and PCI address
     hardware: Hardware | None = None
     restarts: dict[str, list[float]] = field(default_factory=dict)  # their times, by server
+    conversations: dict[str, Conversation] = field(default_factory=dict)  # by server
 
     def forget(self, topic: str) -> None:
         setattr(self, topic, getattr(Learned(), topic))

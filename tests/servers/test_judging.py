@@ -35,7 +35,8 @@ def judge(engine, now, series):
         ({metrics.UP: 0, metrics.LOADING: 1}, set()),
         ({metrics.UP: 0, metrics.LOADING: 0, metrics.STOPPED: 1}, set()),
         ({metrics.UP: 1, metrics.FAILED_MODELS: 1}, {"server_down"}),
-        (HUNG | {metrics.STALLED: 599}, set()),
+        (HUNG | {metrics.STALLED: 19}, set()),
+        (HUNG | {metrics.STALLED: 599}, {"server_stalled"}),
         (HUNG, {"server_hung"}),
     ],
 )

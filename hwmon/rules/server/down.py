@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers.watch.state import Phase
 from hwmon.model import series, units
 from hwmon.model.findings import Outcome, Severity
 from hwmon.rules.context import Context, Rule
 from hwmon.rules.kinds import Answer, Clear, Effect, Kind, Scope
-from hwmon.rules.servers import is_loading
+from hwmon.rules.servers import is_loading, kind_of
 
 SERVER_DOWN = Kind(
     id="server_down",
@@ -16,11 +17,23 @@ SERVER_DOWN = Kind(
     severity=Severity.CRITICAL,
     effect=Effect.STOPS,
     source="server",
-    meaning="It is neither ready nor loading. A warning if only one of a router's models has died.",
+    meaning="It is neither ready nor loading. A warning if only one of a proxy's models has died.",
     remedy="Read the end of its log, and look for an out-of-memory kill. Then start it again.",
     verify="journalctl -k -g 'Out of memory|Xid' --since -1h",
 )
 DOWN_SECONDS = 4.0  # longer than a quick restart takes
+_PLAIN_SIGN = ("It is neither ready nor loading", SERVER_DOWN.remedy)
+_SIGNS = {
+    Phase.NOT_SERVING.value: (
+        "What answers at its address gives errors, or is another program",
+        "See what holds its port (ss -ltnp), and read the end of the server's log.",
+    ),
+    Phase.UNREACHABLE.value: (
+        "Its process listens, but none of its addresses answers as a server",
+        "If its clients get answers, name their address with --server URL. "
+        "The state of the `server` source lists the addresses that were tried.",
+    ),
+}
 _PHASES = {
     "waiting": "hwmon is about to start it again",
     "stopping": "hwmon is stopping it",
@@ -36,10 +49,10 @@ def judge(context: Context) -> Iterator[Answer]:
             yield SERVER_DOWN.found(
                 server,
                 f"the process of {units.count_of(failed, 'model')} has died",
-                "The router answers, but marks the model as failed or cannot reach it",
+                "The server in front answers, but marks the model as failed or cannot reach it",
                 severity=Severity.WARNING,
-                remedy="Read the router's log. If the next request does not reload it, restart it.",
-                verify="curl URL/models",
+                remedy="Read the server's log. If the next request does not reload it, restart it.",
+                verify="ollama ps" if kind_of(context, server) == "ollama" else "curl URL/models",
             )
         elif up.last:
             yield Clear(server, "it answers")
@@ -48,8 +61,10 @@ def judge(context: Context) -> Iterator[Answer]:
         elif history.value(metrics.STOPPED, server):
             yield Clear(server, "an operator has stopped it", Outcome.GONE)
         elif context.is_open(SERVER_DOWN, server) or _has_stayed_down(context, server):
-            evidence = ("It is neither ready nor loading", *_what_hwmon_will_do(context, server))
-            yield SERVER_DOWN.found(server, "the server is not answering", *evidence)
+            phase = history.newest_labels(metrics.PHASE, server)
+            sign, remedy = _SIGNS.get(phase[1] if phase else "", _PLAIN_SIGN)
+            evidence = (sign, *_what_hwmon_will_do(context, server))
+            yield SERVER_DOWN.found(server, "the server is not answering", *evidence, remedy=remedy)
 
 
 def _has_stayed_down(context: Context, server: str) -> bool:

@@ -51,10 +51,11 @@ def judge(context: Context) -> Iterator[Answer]:
                 server, f"it last made progress, or was idle, {units.duration(stalled)} ago"
             )
             continue
+        waited = context.history.value(metrics.NO_PROGRESS, server) or stalled
         what = "loading" if is_loading(context, server) else "work is pending"
         yield SERVER_HUNG.found(
             server,
-            f"{what}, with no progress for {units.duration(stalled)}",
+            f"{what}, with no progress for {units.duration(waited)}",
             f"The stall timeout is {units.duration(timeout)}; /health says nothing of this",
             remedy=_COOL_FIRST if context.all_open(DIMM_THROTTLING) else "",
             weight=stalled,

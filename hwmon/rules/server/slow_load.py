@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from hwmon.collectors.process import cgroup, tree
 from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers.events import RunBegan
 from hwmon.model import units
 from hwmon.rules.context import Context, Rule
 from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Kind, Scope
@@ -27,6 +28,11 @@ MOST_BYTES_PER_FAULT = 4 * mmap.PAGESIZE
 LEAST_FAULTS_PER_SECOND = 100
 LEAST_FAULTS_IN_A_MINUTE = 2000  # more than starting the program takes
 KEPT_SHARE = 0.5  # of what a load reads, at least this much stays resident
+# Weights that are read at first use cost a token thousands of faults. Tensors that are read lazily
+# by design (llama-server's --lazy-mode) cost it a row or two of each table.
+MOST_LAZY_FAULTS_PER_TOKEN = 500
+MINUTE = 60.0
+_WORK = (metrics.TOKENS, metrics.PROMPT)
 
 
 def is_filling(context: Context, server: str) -> bool:
@@ -49,6 +55,20 @@ def is_filling(context: Context, server: str) -> bool:
     return not is_serving and not is_losing
 
 
+def _reads_lazily(context: Context, server: str) -> bool:
+    """Whether a server that has loaded is faulting by design, a few pages for each token."""
+    history = context.history
+    if not history.value(metrics.UP, server):
+        return False
+    runs = [run for run in history.facts(RunBegan, server) if run.kind == "llama" and run.arguments]
+    settings = [word for run in runs for word in (*run.arguments, *run.variables)]
+    if runs and not any("numa" in word.lower() for word in settings):
+        return True  # nothing else turns readahead off for the weights
+    tokens = sum(history.rate(m, WINDOW_SECONDS, server) or 0 for m in _WORK)
+    faults = history.rate(tree.MAJOR_FAULTS, WINDOW_SECONDS, server) or 0
+    return faults < MOST_LAZY_FAULTS_PER_TOKEN * tokens
+
+
 def judge(context: Context) -> Iterator[Answer]:
     for (server,), faults in context.history.all(tree.MAJOR_FAULTS).items():
         rate = faults.rate(WINDOW_SECONDS)
@@ -58,10 +78,12 @@ def judge(context: Context) -> Iterator[Answer]:
         figure = f"{rate:,.0f} major faults a second"
         if rate < LEAST_FAULTS_PER_SECOND:
             yield Clear(server, figure)
-        elif not read or faults.rise(60) < LEAST_FAULTS_IN_A_MINUTE:
+        elif not read or faults.rise(MINUTE) < LEAST_FAULTS_IN_A_MINUTE:
             yield CannotTell(server, figure)
         elif read / rate >= MOST_BYTES_PER_FAULT or not is_filling(context, server):
             yield Clear(server, figure)
+        elif _reads_lazily(context, server):
+            yield Clear(server, f"{figure}, for tensors that it reads on demand")
         else:
             yield SLOW_LOAD.found(
                 server,

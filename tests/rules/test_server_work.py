@@ -1,0 +1,166 @@
+"""Stalls, loads, prompts and drafts, on synthetic series and events."""
+
+import pytest
+
+from hwmon.collectors.process import tree
+from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers.events import RequestFinished, RunBegan, Timing
+from hwmon.collectors.servers.watch.state import Answer, Observation, Process, State, Work, step
+from hwmon.config.settings import Settings
+from hwmon.model.learned import Learned
+from hwmon.rules.engine import Engine
+
+READY = {metrics.UP: 1, metrics.LOADING: 0}
+
+
+class Server:
+    def __init__(self, kind=None, *arguments):
+        self.engine, self.now = Engine(Settings(), Learned()), 0
+        if kind:
+            self.begin("r", kind, *arguments)
+
+    def begin(self, run, kind, *arguments):
+        self.run = run
+        fields = {"kind": kind, "model": "m", "settings": "x", "arguments": arguments}
+        began = RunBegan(time=self.now, subject="s", run=run, since=self.now, **fields)
+        self.engine.history.add_events([began])
+
+    def round(self, series=None):
+        self.now += 2
+        samples = [metric.sample(value, "s") for metric, value in (READY | (series or {})).items()]
+        self.engine.history.add(self.now, samples)
+        assert self.engine.judge(self.now).broken is None
+        return {id: finding for (id, _), finding in self.engine.open.items()}
+
+    def request(self, tokens=100, **fields):
+        fields |= {"timing": Timing.SERVER, "tokens": tokens, "seconds": 2.0}
+        event = RequestFinished(time=self.now, subject="s", run=self.run, **fields)
+        self.engine.history.add_events([event])
+        return self.round()
+
+
+def first_raised(process, work, seconds):
+    """When each finding first comes, for a server that has work and makes no progress."""
+    server, state, raised = Server(), State(), {}
+    while server.now < seconds:
+        state = step(state, Observation(2, Answer.READY, process, work=work))
+        clocks = {metrics.STALLED: state.stalled_seconds, metrics.NO_PROGRESS: state.still_seconds}
+        raised = dict.fromkeys(open_now := server.round(clocks), server.now) | raised
+    return raised, set(open_now)
+
+
+def test_a_spinning_vllm_is_stalled_within_minutes_and_not_yet_hung():
+    assert first_raised(Process.COMPUTING, Work.EITHER, 400)[0] == {
+        "server_stalled": pytest.approx(200, abs=4)
+    }
+
+
+def test_a_long_prefill_is_allowed_for():
+    assert first_raised(Process.COMPUTING, Work.PREFILL, 480)[0] == {}
+
+
+def test_a_hang_takes_the_place_of_the_stall_before_it():
+    raised, still_open = first_raised(Process.RESTING, Work.DECODE, 620)
+    assert raised["server_stalled"] < 30 < 600 <= raised["server_hung"]
+    assert still_open == {"server_hung"}
+
+
+def test_a_load_out_of_sight_is_not_waited_for_for_ever():
+    loading = {metrics.UP: 0, metrics.LOADING: 1, metrics.STALLED: 0}
+    assert not Server().round(loading | {metrics.NO_PROGRESS: 900})
+    assert "server_stalled" in Server().round(loading | {metrics.NO_PROGRESS: 1900})
+
+
+@pytest.mark.parametrize(
+    ("launch", "tokens_a_second", "found"),
+    [
+        ((), 30, set()),
+        ((), 0.2, {"slow_load"}),
+        (("llama", "--threads 8"), 0, set()),
+        (("llama", "--numa distribute"), 0.2, {"slow_load"}),
+        (("llama", "--numa distribute"), 30, set()),
+    ],
+)
+def test_tensors_read_lazily_during_decode_are_no_slow_load(launch, tokens_a_second, found):
+    server = Server(*launch)
+    for _ in range(15):
+        faults = 600 * server.now
+        series = {metrics.TOKENS: tokens_a_second * server.now, tree.MAJOR_FAULTS: faults}
+        series |= {tree.STORAGE_READ: 4096 * faults, tree.RESIDENT: 1e9 + 4096 * faults}
+        last = server.round(series)
+    assert set(last) == found
+
+
+GROWING = [8000, 8400, 8900, 9300]
+
+
+def converse(server, lengths, reuse):
+    for before, length in zip([0, *lengths], lengths, strict=False):
+        cached = int(reuse * min(before, length))
+        found = server.request(prompt_tokens=length - cached, cached_tokens=cached)
+        server.request(prompt_tokens=60, cached_tokens=0)  # the chat's title
+    return found
+
+
+@pytest.mark.parametrize(
+    ("lengths", "reuse", "raised"),
+    [
+        (GROWING, 0, True),
+        (GROWING, 0.05, True),  # only the first line of the system prompt is the same
+        (GROWING, 1, False),
+        (GROWING[:2], 0, False),
+        ([8000, 3000, 12000, 5000], 0, False),  # unrelated documents
+        ([200, 300, 400, 500, 600], 0, False),
+    ],
+)
+def test_a_prompt_that_is_read_again(lengths, reuse, raised):
+    assert ("prompt_reread" in converse(Server("llama"), lengths, reuse)) == raised
+
+
+def test_prompt_reread_speaks_the_server_s_terms_and_ends_when_the_cache_works():
+    server = Server("vllm")
+    assert "--enable-prefix-caching" in converse(server, GROWING, 0)["prompt_reread"].remedy
+    for _ in range(20):
+        found = server.request(prompt_tokens=300, cached_tokens=9300)
+    assert not found
+
+
+@pytest.mark.parametrize("cache_works", [False, True])
+def test_counters_alone_show_it_though_a_turn_outlasts_the_history(cache_works):
+    server, read, tokens, found = Server(), 0, 0, {}
+    for turn in range(3):
+        depth = 50_000 * bool(turn and cache_works)
+        while depth < 50_000 + 400 * turn:
+            read, depth = read + 200, depth + 200
+            server.round({metrics.PROMPT: read, metrics.TOKENS: tokens, metrics.CONTEXT: depth})
+        for _ in range(3):
+            tokens, depth = tokens + 50, depth + 50
+            series = {metrics.PROMPT: read, metrics.TOKENS: tokens, metrics.CONTEXT: depth}
+            found = server.round(series)
+    assert ("prompt_reread" in found) != cache_works
+
+
+@pytest.mark.parametrize(
+    ("tokens", "drafted", "accepted", "raised"),
+    [(53, 52, 0, True), (755, 228, 6, True), (300, 280, 190, False), (5000, 60, 0, False)],
+)
+def test_drafts_that_are_rejected(tokens, drafted, accepted, raised):
+    found = Server("llama").request(tokens, drafted=drafted, accepted=accepted)
+    assert ("draft_waste" in found) == raised
+
+
+@pytest.mark.parametrize(("steps", "raised"), [(199, True), (90, False)])
+def test_with_a_draft_model_forward_passes_alone_show_it(steps, raised):
+    server = Server("llama", "--spec-draft-model d.gguf")
+    assert ("draft_waste" in server.request(200, steps=steps)) == raised
+
+
+def test_draft_waste_from_totals_and_its_end_with_a_run_that_does_not_draft():
+    server = Server()
+    for drafted in (0, 0, 52):
+        found = server.round({metrics.DRAFTED: drafted, metrics.ACCEPTED: 0})
+    assert "0 of 52" in found["draft_waste"].summary
+    server.begin("next", "llama")
+    for _ in range(20):
+        found = server.request()
+    assert not found
