@@ -26,6 +26,10 @@ class Setup(NamedTuple):
     run: RunBegan | None
     since: float  # samples from before this are of another model or process
 
+    @property
+    def run_id(self) -> str | None:
+        return self.run.run if self.run else None
+
 
 class Decoding(NamedTuple):
     setup: Setup
@@ -54,8 +58,7 @@ def has_fallen(context: Context, server: str) -> bool | None:
 
 def longer_pace(context: Context, server: str, seconds: float, least: int) -> Pace | None:
     setup = decoding(context, server).setup
-    run = setup.run.run if setup.run else None
-    stretches = paces.stretches_of(context.history, server, run, setup.since)
+    stretches = paces.stretches_of(context.history, server, setup.run_id, setup.since)
     return paces.pace_of(stretches, seconds, least)
 
 
@@ -67,8 +70,7 @@ def last_healthy(context: Context, server: str) -> float:
 
 def _decoding(context: Context, server: str) -> Decoding:
     setup = _setup(context, server)
-    run = setup.run.run if setup.run else None
-    stretches, again = tee(paces.stretches_of(context.history, server, run, setup.since))
+    stretches, again = tee(paces.stretches_of(context.history, server, setup.run_id, setup.since))
     full = paces.pace_of(stretches, paces.WINDOW_SECONDS, paces.LEAST_STRETCHES)
     last = full or paces.mean_of(list(islice(again, paces.LEAST_STRETCHES)))
     pace = last if context.one_shot else full

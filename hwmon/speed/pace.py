@@ -22,7 +22,8 @@ IDLE_SECONDS = 20.0  # with no decoding for this long, or for three rounds, ther
 REQUEST_WORTH_SECONDS = 3.0
 # Below these, the first token and the clock's steps weigh too much.
 LEAST_REQUEST_TOKENS, LEAST_REQUEST_SECONDS = 8, 0.1
-NOTICE_SECONDS = 1.0  # a request may have ended this long before its event
+NOTICE_SECONDS = 2.0  # a request may have ended a round before its event
+MOST_REQUESTS = 32  # several times what the longest window needs
 LEAST_TIMED_SHARE = 0.8  # of the time between two samples, for it to count as all decode
 ALIKE_DEPTH_RATIO, ALIKE_DEPTH_TOKENS = 2, 2048  # depths within both of these may be averaged
 STEADY_BUSY_RATIO = 1.3  # four requests and five are much the same load
@@ -72,6 +73,10 @@ class Pace(NamedTuple):
         middle = (len(self.stretches) + 1) // 2
         halves = (self.stretches[:middle], self.stretches[middle - 1 :])
         return max(self.latest_speed, *map(_speed, halves))
+
+    @property
+    def has_requests(self) -> bool:
+        return any(stretch.is_request for stretch in self.stretches)
 
     @property
     def is_sure(self) -> bool:
@@ -139,15 +144,20 @@ def _at_like_depth(a: Stretch, b: Stretch) -> bool:
     return deep <= ALIKE_DEPTH_RATIO * shallow + ALIKE_DEPTH_TOKENS
 
 
-def stretches_of(history: History, server: str, run: str | None, since: float) -> Iterator[Stretch]:
-    """The decode of a run, newest first. Samples from before `since` are of another."""
-    requests = [
-        _from_request(event)
-        for event in reversed(history.events(RequestFinished, server)[-_MOST_REQUESTS:])
+def timed_requests(history: History, server: str, run: str | None) -> list[RequestFinished]:
+    """A run's latest requests that were long enough to show a speed, oldest first."""
+    return [
+        event
+        for event in history.events(RequestFinished, server)[-MOST_REQUESTS:]
         if run in (None, event.run)
         and event.tokens >= LEAST_REQUEST_TOKENS
         and event.seconds >= LEAST_REQUEST_SECONDS
     ]
+
+
+def stretches_of(history: History, server: str, run: str | None, since: float) -> Iterator[Stretch]:
+    """The decode of a run, newest first. Samples from before `since` are of another."""
+    requests = [_from_request(event) for event in reversed(timed_requests(history, server, run))]
     sampled = _Samples.of(history, server)
     # A long request's mean would hide a fall within it, so its samples are used where it has any.
     timed = [r for r in requests if r.seconds < WINDOW_SECONDS or not sampled.shows(r)]
@@ -157,9 +167,6 @@ def stretches_of(history: History, server: str, run: str | None, since: float) -
         if not any(r.start - NOTICE_SECONDS < stretch.end <= r.end for r in timed)
     )
     return heapq.merge(timed, between_samples, key=lambda stretch: -stretch.end)
-
-
-_MOST_REQUESTS = 32  # several times what the longest window needs
 
 
 def _from_request(event: RequestFinished) -> Stretch:

@@ -33,11 +33,12 @@ class Chat(Scene):
         history.add_events([RunBegan(time=self.now, subject=name, **about)])
         return self.run(4)
 
-    def reply(self, speed, times=1, seconds=1.0, pause=6):
+    def reply(self, speed, times=1, seconds=1.0, pause=6, **more):
         for _ in range(times):
             tokens = round(speed * seconds)
             self.depth += tokens + 30
             timings = {"tokens": tokens, "seconds": tokens / speed, "depth": self.depth}
+            timings |= more
             about = {"time": self.now + 1, "subject": self.name, "run": self.id}
             self.engine.history.add_events(
                 [RequestFinished(timing=Timing.SERVER, **about, **timings)]
@@ -77,6 +78,28 @@ def test_noisy_chat_with_an_odd_slow_reply_never_warns(seed):
         speed *= 0.4 if dice.random() < 0.04 else 1
         chat.reply(speed, seconds=dice.uniform(1, 5), pause=dice.choice([6, 10, 30]))
     assert [finding for finding in chat.raised if finding.rank] == []
+
+
+HIDDEN = {"depth": 50, "depth_known": False}
+
+
+def test_a_hidden_depth_may_explain_a_gradual_decline_but_not_a_halving_after_it():
+    chat = Chat().start()
+    for turn in range(60):
+        chat.reply(100 / (1 + turn / 60), **HIDDEN)
+    assert chat.causes == ["context_depth"] and "may be deep" in chat.open["decode_slow"].summary
+    assert chat.reply(25, 10, **HIDDEN).causes == ["context_depth", "unknown"]
+
+
+@pytest.mark.parametrize(("prefill", "cause"), [(None, "unknown"), (3.0, "context_depth")])
+def test_a_hidden_depth_explains_a_sudden_fall_only_after_a_long_prefill(prefill, cause):
+    chat = Chat().start().reply(100, 10, **HIDDEN).reply(50, prefill_seconds=prefill, **HIDDEN)
+    assert chat.reply(50, 50, **HIDDEN).causes == [cause]
+
+
+def test_a_hidden_depth_does_not_explain_a_new_run_that_has_read_little():
+    chat = Chat().start("num_thread 8").reply(100, 10, **HIDDEN).start("num_thread 2")
+    assert chat.reply(50, 6, **HIDDEN).causes == ["settings_changed"]
 
 
 def test_slower_settings_are_named_once_and_become_their_own_baseline():

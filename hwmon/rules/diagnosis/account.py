@@ -12,8 +12,9 @@ from hwmon.collectors.servers import metrics
 from hwmon.model import units
 from hwmon.model.learned import Cell
 from hwmon.rules.context import Context
-from hwmon.rules.decoding import RECOVERED, decoding, last_healthy
-from hwmon.speed.baseline import SHALLOW, Baseline, baseline_at, mature_cells
+from hwmon.rules.decoding import RECOVERED, decoding
+from hwmon.rules.diagnosis import hidden_depth
+from hwmon.speed.baseline import SHALLOW, Baseline
 from hwmon.speed.pace import Pace
 
 # The expert cache's hit rate wanders by a point or so with the text.
@@ -70,6 +71,7 @@ class Account(NamedTuple):
     # Two speeds to hold the pace against, both for the drafts that are being accepted now.
     seen: float  # what the nearest conditions have given
     floor: float  # the least that the work could explain, with the benefit of every doubt
+    is_a_guess: bool  # whether the floor rests on a depth that cannot be seen
     factors: list[Factor]  # against the usual speed, the largest loss first
 
     @property
@@ -82,10 +84,11 @@ def account_for(context: Context, server: str, pace: Pace, baseline: Baseline) -
     like = baseline.like
     accepted = _drafts_share(pace, like)
     misses = _misses_share(context, server, like)
-    hidden = _floor_at_hidden_depth(context, server, pace)
+    causes = (incident.finding.cause for incident in context.incidents.values())
+    hidden = hidden_depth.least_speed(context, server, pace, already_named=DEPTH.id in causes)
     floor = min(baseline.expected, hidden or baseline.expected) * accepted * misses
     factors = _factors(context, server, pace, baseline.usual, floor, may_be_deep=bool(hidden))
-    return Account(pace, baseline, like.speed * accepted, floor, factors)
+    return Account(pace, baseline, like.speed * accepted, floor, bool(hidden), factors)
 
 
 def _factors(
@@ -127,22 +130,6 @@ def _misses_share(context: Context, server: str, cell: Cell) -> float:
     return usually / missing if has_risen else 1
 
 
-def _floor_at_hidden_depth(context: Context, server: str, pace: Pace) -> float | None:
-    """Some builds hide a cached prompt, so a new request may be far deeper than it looks."""
-    history, speeds = context.history, decoding(context, server).speeds
-    ceiling = history.value(metrics.CONTEXT_CEILING, server)
-    depth = history.get(metrics.CONTEXT, server)
-    if not ceiling or depth is None or speeds is None:
-        return None
-    since_healthy = list(depth.recent(context.now - last_healthy(context, server)))
-    fell_within_one_request = since_healthy == sorted(since_healthy)
-    causes = (incident.finding.cause for incident in context.incidents.values())
-    if fell_within_one_request and DEPTH.id not in causes:
-        return None
-    deepest = baseline_at(mature_cells(speeds), ceiling, pace.busy)
-    return deepest.expected if deepest else None
-
-
 def figure_for(context: Context, server: str, work: Work) -> str | None:
     """How much of this work there is now, if that can be seen."""
     history, pace = context.history, decoding(context, server).pace
@@ -157,8 +144,8 @@ def figure_for(context: Context, server: str, work: Work) -> str | None:
         busy = pace.busy if pace else history.value(metrics.BUSY, server)
         return units.count_of(busy, "request") if busy else None
     depth = pace.depth if pace else history.value(metrics.CONTEXT, server)
-    if ceiling := history.value(metrics.CONTEXT_CEILING, server):
-        return f"{depth or 0:,.0f} to {ceiling:,.0f} tokens (this build hides a cached prompt)"
+    if pace and hidden_depth.is_hidden(context, server, pace):
+        return f"at least {depth or 0:,.0f} tokens (the server hides a cached prompt)"
     return f"{depth:,.0f} tokens" if depth else None
 
 

@@ -4,7 +4,7 @@ from hwmon.model import units
 from hwmon.model.findings import Finding, Severity
 from hwmon.rules.context import Context
 from hwmon.rules.decoding import Decoding, last_healthy
-from hwmon.rules.diagnosis.account import Account, Factor
+from hwmon.rules.diagnosis.account import DEPTH, Account, Factor
 from hwmon.rules.diagnosis.onset import what_else_moved
 from hwmon.rules.diagnosis.suspects import survey
 from hwmon.rules.incidents import UNKNOWN_CAUSE, Incident
@@ -112,9 +112,11 @@ def unexplained(
 def explained(server: str, account: Account, main: Factor) -> Found:
     pace, baseline = account.pace, account.baseline
     usual = max(baseline.usual.speed, baseline.like.speed)
+    is_a_guess = account.is_a_guess and main.work is DEPTH
+    phrase = "the context may be deep" if is_a_guess else main.work.phrase
     return DECODE_SLOW.found(
         server,
-        f"{comparison(pace, usual, 'the usual')}: {main.work.phrase}",
+        f"{comparison(pace, usual, 'the usual')}: {phrase}",
         *_factor_lines(account),
         severity=Severity.INFO,
         remedy=main.work.remedy,
