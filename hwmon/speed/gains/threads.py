@@ -12,6 +12,7 @@ from hwmon.speed.setup import Setup
 # With nothing measured, speed is taken to grow as this power of the threads: between the
 # straight line of a machine with bandwidth to spare and the plateau of one without.
 SCALING = 0.7
+ARITHMETIC_SCALING = 0.9  # where the bandwidth is known not to be the limit
 # Threads that wait this much, though each could have a core, are sharing with other work.
 CROWDED_OUT = 0.2
 
@@ -29,7 +30,7 @@ def more_threads(fit: Fit) -> Iterator[Gain]:
     if now and then:
         # A few threads can fill a desktop's memory with plain reads, and yet not with decode's
         # arithmetic. Then more still help, until the share is an ordinary one.
-        for_arithmetic = min(linear**SCALING, usual.low * then / fit.ram_rate)
+        for_arithmetic = min(linear**ARITHMETIC_SCALING, usual.low * then / fit.ram_rate)
         ratio = max(then / now, for_arithmetic)
         factor = Factor.part_of(ratio, low=0.55, expected=1, high=1.25)
     else:
