@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from tests.servers.harness import Mock
-from tests.support.running import Daemon
+from tests.support.running import Daemon, finding_ids
 
 SERVERS = 16
 LIMIT_MIB = 300  # the service is killed at 1024
@@ -28,8 +28,9 @@ def main(seconds=30):
         status = Path(f"/proc/{daemon.pid}/status").read_text()
         peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
         read = len(daemon.values("server_busy_slots", "server"))
-    print(f"peak {peak:.0f} MiB, with the slots of {read} of {SERVERS} servers read")
-    return peak <= LIMIT_MIB and read == SERVERS
+        alarms = [id for id in finding_ids(daemon.status()) if id.startswith("server_")]
+    print(f"peak {peak:.0f} MiB; slots read of {read} of {SERVERS} servers; findings: {alarms}")
+    return peak <= LIMIT_MIB and not alarms
 
 
 if __name__ == "__main__":
