@@ -6,9 +6,9 @@ import pytest
 from hwmon.collectors.health import Unsupported
 from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport.endpoint import Endpoint
-from tests.servers.discovery.conftest import NOBODY, ip
 from tests.servers.discovery.test_finding import addresses, located, watched
 from tests.servers.harness import PATIENCE, Watcher
+from tests.servers.stage import NOBODY, ip
 from tests.support.llama import Client, llama_command
 from tests.support.running import eventually
 from tests.support.tools import require_tool

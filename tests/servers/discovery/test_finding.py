@@ -9,8 +9,8 @@ from hwmon.collectors.servers.discovery.locator import Locator
 from hwmon.collectors.servers.discovery.table import ProcessTable
 from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport.endpoint import Endpoint
-from tests.servers.discovery.conftest import NOBODY, PYTHON
 from tests.servers.harness import PATIENCE, Watcher
+from tests.servers.stage import NOBODY, PYTHON
 from tests.support.running import eventually
 
 pytestmark = pytest.mark.usefixtures("_own_network")

@@ -14,9 +14,9 @@ from hwmon.collectors.servers.discovery.network.reach import SOCKET_REMEDY
 from hwmon.collectors.servers.discovery.owner import open_as_owner
 from hwmon.collectors.servers.discovery.processes import ServerProcess
 from hwmon.collectors.servers.transport.endpoint import Endpoint
-from tests.servers.discovery.conftest import NOBODY
 from tests.servers.discovery.test_finding import addresses, located
 from tests.servers.harness import Watcher
+from tests.servers.stage import NOBODY
 from tests.support.tools import require_root
 
 pytestmark = pytest.mark.usefixtures("_own_network")
