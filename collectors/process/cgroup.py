@@ -1,18 +1,17 @@
-"""The limits of the server's cgroup and of its parents, in both versions of cgroups.
+"""The limits on a server: those of its cgroup, of that cgroup's parents, and of the machine."""
 
-Files: Linux Documentation/admin-guide/cgroup-v2.rst, and cgroup-v1/ beside it.
-"""
-
-import posixpath
 from collections.abc import Iterator
 
 from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Unsupported
 from hwmon.collectors.host.machine import parse_fields
+from hwmon.collectors.process import cgroup_files
+from hwmon.collectors.process.cgroup_files import MOUNT, Account, directory_of, with_parents
 from hwmon.collectors.sample import Metric, Sample
 
-MOUNT = "/sys/fs/cgroup"
-NO_LIMIT_BYTES = 1 << 60  # version 1 writes "no limit" as a number near 2**63
+USUAL_PERIOD_SECONDS = 4.0
+WATCHFUL_SHARE = 0.7  # past this share of a memory limit, it is read every round
+_MAX_DIGITS = 20  # of a 64-bit number
 
 HAS_QUOTA = Metric("hwmon_cgroup_cpu_limited", "1 if a CPU quota applies to a server.", "server")
 QUOTA = Metric("hwmon_cgroup_cpu_quota_cores", "The tightest CPU quota above a server.", "server")
@@ -32,18 +31,19 @@ REFAULTS = Metric(
     "Pages read back soon after being evicted (workingset_refault), in the server's cgroup.",
     "server",
 )
-
-
-def parse_membership(text: str) -> dict[str, str]:
-    """Each controller's directory, from /proc/PID/cgroup. Version 2's has the key ''."""
-    directories: dict[str, str] = {}
-    for line in text.splitlines():
-        parts = line.split(":", 2)
-        # A path with ".." lies outside this cgroup namespace, so its files cannot be seen.
-        if len(parts) == 3 and ".." not in (parts[2].split("/") + parts[1].split("/")):
-            directory = posixpath.normpath(f"{MOUNT}/{parts[1]}/{parts[2]}")
-            directories |= dict.fromkeys(parts[1].split(","), directory)
-    return directories
+UNRECLAIMABLE = Metric(
+    "hwmon_cgroup_memory_unreclaimable_bytes",
+    "Memory that can be neither dropped nor swapped out, under the server's nearest limit, which "
+    "is a `cgroup`'s or the `machine`'s.",
+    "server",
+    "limit",
+)
+HEADROOM = Metric(
+    "hwmon_cgroup_memory_headroom_bytes",
+    "How much more of such memory fits under that limit.",
+    "server",
+    "limit",
+)
 
 
 def count_refaults(fields: dict[str, int]) -> int | None:
@@ -52,25 +52,24 @@ def count_refaults(fields: dict[str, int]) -> int | None:
     return sum(counts) if counts else None
 
 
-def _with_parents(directory: str) -> Iterator[str]:
-    while directory.startswith(MOUNT):
-        yield directory
-        directory = posixpath.dirname(directory)
-
-
 class CgroupCollector(Collector):
     name = "cgroup"
-    metrics = (HAS_QUOTA, QUOTA, PERIODS, THROTTLED_PERIODS, MEMORY_LIMIT, REFAULTS)
+    metrics = (
+        *(HAS_QUOTA, QUOTA, PERIODS, THROTTLED_PERIODS),
+        *(MEMORY_LIMIT, REFAULTS, UNRECLAIMABLE, HEADROOM),
+    )
     needs_server = True
-    period = 4.0
+    period = USUAL_PERIOD_SECONDS
 
     def collect(self) -> Iterator[Sample]:
         if not self.host.entries(MOUNT):
             raise Unsupported(f"{MOUNT} is not mounted")
+        self.period = USUAL_PERIOD_SECONDS
+        meminfo = parse_fields(self.host.optional("/proc/meminfo") or "")
         for server in self.view.servers:
-            groups = parse_membership(self.host.optional(f"/proc/{server.pid}/cgroup") or "")
-            yield from self._cpu(server.name, groups.get("cpu") or groups.get("", ""))
-            yield from self._memory(server.name, groups.get("memory") or groups.get("", ""))
+            yield from self._cpu(server.name, directory_of(self.host, server.pid, "cpu"))
+            directory = directory_of(self.host, server.pid, "memory")
+            yield from self._memory(server.name, directory, meminfo)
 
     def _quota(self, directory: str) -> float | None:
         if both := self.host.optional(f"{directory}/cpu.max"):
@@ -78,12 +77,12 @@ class CgroupCollector(Collector):
         else:
             quota = self.host.optional(f"{directory}/cpu.cfs_quota_us") or ""
             period = self.host.optional(f"{directory}/cpu.cfs_period_us") or ""
-        if quota.isdecimal() and period.isdecimal() and len(quota + period) < 40 and int(period):
-            return int(quota) / int(period)
-        return None
+        are_numbers = all(n.isdecimal() and len(n) <= _MAX_DIGITS for n in (quota, period))
+        return int(quota) / int(period) if are_numbers and int(period) else None
 
     def _cpu(self, server: str, directory: str) -> Iterator[Sample]:
-        quotas = [(q, d) for d in _with_parents(directory) if (q := self._quota(d)) is not None]
+        by_group = {group: self._quota(group) for group in with_parents(directory)}
+        quotas = [(cores, group) for group, cores in by_group.items() if cores is not None]
         if quotas or (directory and self.host.exists(directory)):
             yield HAS_QUOTA.sample(int(bool(quotas)), server)
         if quotas:
@@ -93,14 +92,40 @@ class CgroupCollector(Collector):
             yield from PERIODS.if_known(stat.get("nr_periods"), server)
             yield from THROTTLED_PERIODS.if_known(stat.get("nr_throttled"), server)
 
-    def _memory(self, server: str, directory: str) -> Iterator[Sample]:
-        limits = (
-            self.host.optional_int(f"{parent}/{name}")
-            for parent in _with_parents(directory)
-            for name in ("memory.max", "memory.high", "memory.limit_in_bytes")
-        )
-        real = (limit for limit in limits if limit is not None and limit < NO_LIMIT_BYTES)
-        yield from MEMORY_LIMIT.if_known(min(real, default=None), server)
+    def _memory(self, server: str, directory: str, meminfo: dict[str, int]) -> Iterator[Sample]:
+        by_group = {
+            each: cgroup_files.limit_of(self.host, each) for each in with_parents(directory)
+        }
+        limits = {group: limit for group, limit in by_group.items() if limit is not None}
+        yield from MEMORY_LIMIT.if_known(min(limits.values(), default=None), server)
         if directory:
             stat = parse_fields(self.host.optional(f"{directory}/memory.stat") or "")
             yield from REFAULTS.if_known(count_refaults(stat), server)
+        for scope, account in self._accounts(limits, meminfo).items():
+            yield UNRECLAIMABLE.sample(_whole_mebibytes(account.unreclaimable), server, scope)
+            yield HEADROOM.sample(_whole_mebibytes(account.headroom), server, scope)
+            if account.unreclaimable > WATCHFUL_SHARE * account.limit:
+                self.period = 0.0
+
+    def _accounts(self, limits: dict[str, int], meminfo: dict[str, int]) -> dict[str, Account]:
+        """The machine's, and that of the cgroup with the least room, which may be a parent."""
+        accounts = {}
+        free_swap = meminfo.get("SwapFree", 0) << 10
+        if "MemAvailable" in meminfo and "MemTotal" in meminfo:
+            held = (meminfo["MemTotal"] - meminfo["MemAvailable"]) << 10
+            swappable = (meminfo.get("Active(anon)", 0) + meminfo.get("Inactive(anon)", 0)) << 10
+            unreclaimable = max(held - min(swappable, free_swap), 0)
+            accounts["machine"] = Account(meminfo["MemTotal"] << 10, unreclaimable)
+        groups = [
+            Account(limit, in_group)
+            for group, limit in limits.items()
+            if (in_group := cgroup_files.unreclaimable(self.host, group, free_swap)) is not None
+        ]
+        if groups:
+            accounts["cgroup"] = min(groups, key=lambda account: account.headroom)
+        return accounts
+
+
+def _whole_mebibytes(size: int) -> int:
+    """A figure that stands still takes less room in history."""
+    return size >> 20 << 20

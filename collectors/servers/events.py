@@ -66,6 +66,7 @@ class End(str, Enum):
 class RunEnded(Ending, frozen=True, kw_only=True, tag="run_ended"):
     run: str
     end: End
+    of_runner: bool = False  # a proxy's child ended, and not the server itself
     signal: int | None = None
     exit_status: int | None = None
     out_of_memory: tuple[str, ...] = ()  # the evidence of such a kill

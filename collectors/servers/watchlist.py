@@ -11,6 +11,7 @@ from hwmon.collectors.servers.discovery.census import MAX_FOUND, Census
 from hwmon.collectors.servers.discovery.locator import Locator
 from hwmon.collectors.servers.discovery.table import ProcessTable
 from hwmon.collectors.servers.discovery.unit import UnitState
+from hwmon.collectors.servers.inquest.coroner import Coroner
 from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport.client import Client
 from hwmon.collectors.servers.watch.watched import Watch
@@ -39,12 +40,14 @@ class Watchlist:
         self._clock = host.clock
         self._table = ProcessTable()
         self._census = Census(self._table)
+        self._coroner = Coroner(host)
         self._watches: dict[str, Watch] = {}
         self._found: dict[str, int] = {}  # the PID of each server that nobody named
 
     def round(self, view: ServerView) -> Iterator[Sample | Event]:
         now = self._clock.now()
         self._table.refresh(now)
+        self._coroner.notice_ends()
         self._choose(view, now)
         problems: dict[str, Health] = {}
         begun = {}
@@ -60,6 +63,7 @@ class Watchlist:
             yield from watch.finish(give_up - time.monotonic())
             if problem := watch.problem or watch.locator.problem:
                 problems[name] = health_of(problem)
+        yield from self._coroner.round(self._clock.now(), self._watches, view)
         if not view.targets and self._census.left_out:
             problems[f"{self._census.left_out} more"] = Failed(
                 f"not watched, as {MAX_FOUND} found servers already are",
@@ -111,11 +115,12 @@ class Watchlist:
 
     def client_of(self, name: str) -> Client:
         watch = self._watches.get(name)
-        if watch is None or watch.locator.endpoint is None:
+        if watch is None or (endpoint := watch.endpoint or watch.locator.endpoint) is None:
             raise Unsupported(f"{name} has gone")
-        return Client(watch.locator.endpoint, watch.locator.api_key())
+        return Client(endpoint, watch.locator.api_key(), connect=watch.locator.connect)
 
     def close(self) -> None:
+        self._coroner.close()
         while self._watches:
             self._watches.popitem()[1].close()
 

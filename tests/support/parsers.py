@@ -16,7 +16,7 @@ from hwmon.collectors.health import Unavailable
 from hwmon.collectors.host import machine as host
 from hwmon.collectors.host import perf_stat, procfs
 from hwmon.collectors.memory import bmc, dimm
-from hwmon.collectors.process import cgroup, numa
+from hwmon.collectors.process import cgroup_files, numa
 from hwmon.collectors.servers.adapters import exposition, slots
 from hwmon.collectors.servers.discovery import launch, programs, unit
 from hwmon.collectors.servers.gguf import model
@@ -62,7 +62,12 @@ def _smbios(data):
 
 def _kernel_text(data):
     text = data.decode(errors="replace")
-    parsers = (host.parse_fields, host.parse_cpuinfo, cgroup.parse_membership, procfs.parse_stat)
+    parsers = (
+        host.parse_fields,
+        host.parse_cpuinfo,
+        cgroup_files.parse_membership,
+        procfs.parse_stat,
+    )
     for parse in (*parsers, topology.parse_cpu_list, lambda t: host.parse_int(t, "")):
         with contextlib.suppress(Unavailable):
             parse(text)

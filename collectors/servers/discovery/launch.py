@@ -15,6 +15,8 @@ _ADDRESS_VARIABLES = {
     "llama-cpp-python": ("HOST", "PORT"),
     "lemonade": ("LEMONADE_HOST", "LEMONADE_PORT"),
 }
+_VERBOSE_OPTION = re.compile(r"-v$|-lv|--[\w-]*(verbos|debug|log[-_](requests|outputs|prompt))")
+_VERBOSE_VARIABLE = re.compile(r"^(LLAMA|OLLAMA|VLLM)_\w*(VERBOS|DEBUG|LOGGING_LEVEL)")
 _PORTS = range(1, 65536)
 _PLAIN_OPTION = re.compile(r"^[\w-]+ *:[^\[{\r\n\x85\u2028\u2029]*\r?$", re.MULTILINE)
 
@@ -51,6 +53,14 @@ def sleeps_when_idle(arguments: Sequence[str], environment: Mapping[str, str]) -
     seconds = option(arguments, "--sleep-idle-seconds")
     seconds = seconds or environment.get("LLAMA_ARG_SLEEP_IDLE_SECONDS")
     return seconds is not None and not seconds.startswith("-")
+
+
+def logs_requests(arguments: Sequence[str], environment: Mapping[str, str]) -> bool:
+    """Whether it was told to log more than usual, which can put prompts in its log."""
+    options = (word for word in arguments if word.startswith("-"))
+    return any(map(_VERBOSE_OPTION.match, options)) or any(
+        map(_VERBOSE_VARIABLE.search, environment)
+    )
 
 
 def stated_endpoint(

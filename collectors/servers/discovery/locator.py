@@ -175,6 +175,11 @@ class Locator:
         self._own_places |= {(address.host, address.port) for address in addresses}
         return Runner(process, process.kind, next(iter(addresses), None))
 
+    def wrappers(self) -> list[int]:
+        """The processes from the main one's parent up to the root."""
+        ancestors = self._table.ancestors(self.main.pid) if self.main else []
+        return [pid for pid in ancestors if pid in self.pids]
+
     def runners(self) -> tuple[Runner, ...]:
         return tuple(self._runners.values())
 

@@ -87,6 +87,10 @@ class Watch:
         return self._poller.endpoint
 
     @property
+    def is_serving(self) -> bool:
+        return self._outcome.answer in _SERVES
+
+    @property
     def failed_models(self) -> int:
         """How many of a proxy's children it holds to have died."""
         reading = self._outcome.reading

@@ -1,0 +1,1 @@
+"""Finding out why a server's process has ended."""
