@@ -7,6 +7,7 @@ import pytest
 
 from tests.rig.machine import booted
 from tests.rig.scenarios.controllers import TestDaemon, TestOneShot, case, daemon  # noqa: F401
+from tests.rig.scenarios.deaths import TestDeaths  # noqa: F401
 from tests.rig.scenarios.processes import TestProcesses  # noqa: F401
 from tests.rig.scenarios.sensors import TestSensors  # noqa: F401
 from tests.rig.scenarios.service import TestDryRun, TestService  # noqa: F401

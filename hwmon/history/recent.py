@@ -162,6 +162,10 @@ class History:
         kept = self._events.get((kind, subject), ())
         return [event for event in kept if event.time >= since and isinstance(event, kind)]
 
+    def subjects(self, kind: type[Event]) -> list[str]:
+        """Those that have had such an event lately."""
+        return [subject for its_kind, subject in self._events if its_kind is kind]
+
     def facts(self, kind: type[F], subject: str | None = None) -> list[F]:
         """The facts of one type that are in force, oldest first."""
         of_kind = (fact for fact in self._facts if isinstance(fact, kind))

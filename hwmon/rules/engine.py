@@ -114,7 +114,7 @@ class Engine:
             if incident.kind is not kind:
                 continue
             again = found.get(subject)
-            if again and incident.is_continued_by(again.finding):
+            if again and incident.is_continued_by(again):
                 incident.go_on(found.pop(subject), self.context.now)
             elif again or hidden:
                 self._end(incident, Outcome.SUPERSEDED, judgement)

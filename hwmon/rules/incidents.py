@@ -30,8 +30,11 @@ class Incident:
             kind, finding, finding, found.most_loss, now, now, finding.weight, finding.evidence
         )
 
-    def is_continued_by(self, finding: Finding) -> bool:
+    def is_continued_by(self, found: Found) -> bool:
         """Naming an unknown cause goes on with an incident; any other change begins a new one."""
+        finding = found.finding
+        if found.happened is not None and found.happened > self.finding.since:
+            return False  # it has happened again
         same_cause = self.finding.cause in (finding.cause, None, UNKNOWN_CAUSE)
         return same_cause and self.finding.severity is finding.severity
 

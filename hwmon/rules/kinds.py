@@ -83,6 +83,7 @@ class Kind:
 class Found(NamedTuple):
     finding: Finding
     most_loss: float = 1.0  # the largest share of decode's speed that this could be costing
+    happened: float | None = None  # for a finding about one event, its time
 
     @property
     def subject(self) -> str:

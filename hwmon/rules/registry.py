@@ -13,6 +13,8 @@ MODULES = (
     "server.down",
     "server.hung",
     "server.stalled",
+    "server.crashed",
+    "server.memory_limit",
     "gpu.server_off_gpu",
     "cpu.quota",
     "server.slow_load",

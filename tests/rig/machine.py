@@ -41,6 +41,7 @@ class Result(NamedTuple):
 class Guest:
     def __init__(self, out, is_running):
         self._out, self._is_running = out, is_running
+        self.shared = out  # /out in the guest
         self._controllers = None
 
     def send(self, verb, argument=None):
@@ -134,10 +135,11 @@ class Guest:
             self.attempt(f"systemctl stop {name}")
 
     @contextlib.contextmanager
-    def daemon(self, config, *options):
+    def daemon(self, config, *options, arguments=""):
         """`hwmon run` as root, having learned nothing yet. Yields its PID."""
         self.write("/tmp/daemon.yaml", json.dumps({"interval": 1} | config))
         command = f"hwmon run --config /tmp/daemon.yaml --state-dir /tmp/{uuid.uuid4().hex}"
+        command = f"{command} {arguments}"
         with self.unit("daemon", command, "-p Type=notify -p TimeoutStartSec=150", *options) as pid:
             yield pid
 

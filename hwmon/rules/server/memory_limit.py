@@ -1,0 +1,107 @@
+"""Memory that cannot be reclaimed, about to reach a limit.
+
+A mapped model fills its cgroup with page cache, which the kernel can drop, so the usage that
+`docker stats` or `systemctl status` shows says nothing. Only the rest counts.
+"""
+
+from collections.abc import Iterator
+
+from hwmon.collectors.process import cgroup, tree
+from hwmon.collectors.servers import metrics
+from hwmon.history.recent import Series
+from hwmon.model import units
+from hwmon.rules.context import Context, Rule
+from hwmon.rules.kinds import Answer, Clear, Found, Kind, Scope
+from hwmon.rules.servers import is_loading, kind_of
+
+MEMORY_LIMIT_NEAR = Kind(
+    id="memory_limit_near",
+    title="running out of memory",
+    scope=Scope.SERVER,
+    source="cgroup",
+    meaning="Memory that cannot be reclaimed is at 90% of its cgroup's limit or 96% of the "
+    "machine's, or is growing so fast as to reach one within a minute. Page cache does not count.",
+    remedy="Raise the limit (MemoryMax=, docker --memory), or make the server smaller.",
+    verify="grep -E '^(anon|shmem|unevictable) ' /sys/fs/cgroup/GROUP/memory.stat",
+)
+# A machine is filled on purpose, and its kernel keeps a few percent back in any case.
+RAISED_SHARES = {"cgroup": 0.90, "machine": 0.96}
+HYSTERESIS = 0.03  # of the limit
+# Growth is judged in two stretches: one jump, as when a context is allocated, is no trend.
+STRETCH_SECONDS = 8.0
+WARNING_SECONDS = 60.0
+LEAST_SHARE_TO_FORECAST = 0.6
+# The kernel kills the largest process, so a small server is not at risk from a full machine.
+LEAST_PART_OF_MACHINE = 0.4
+_SMALLER = {
+    "llama": "lower -c, -np or --cache-ram (its prompt cache grows to 8 GiB by default), or let it "
+    "map its model in place of --no-mmap or --mlock",
+    "ollama": "lower num_ctx, OLLAMA_NUM_PARALLEL or OLLAMA_MAX_LOADED_MODELS",
+    "vllm": "lower --max-num-seqs, or the memory given to CPU offloading",
+}
+
+
+def judge(context: Context) -> Iterator[Answer]:
+    answers: dict[str, Answer] = {}
+    # By label, a cgroup comes before the machine. It is the nearer limit, so it is the one named.
+    for (server, scope), held in sorted(context.history.all(cgroup.UNRECLAIMABLE).items()):
+        headroom = context.history.value(cgroup.HEADROOM, server, scope)
+        if headroom is None or held.last + headroom <= 0 or scope not in RAISED_SHARES:
+            continue
+        answer, earlier = _answer(context, server, scope, held, headroom), answers.get(server)
+        if earlier is None or (isinstance(earlier, Clear) and isinstance(answer, Found)):
+            answers[server] = answer
+    yield from answers.values()
+
+
+def _answer(context: Context, server: str, scope: str, held: Series, headroom: float) -> Answer:
+    limit = held.last + headroom
+    share = held.last / limit
+    whose = "its cgroup's limit" if scope == "cgroup" else "the machine's memory"
+    figure = f"{units.percent(share)} of {whose} cannot be reclaimed"
+    is_open = context.is_open(MEMORY_LIMIT_NEAR, server)
+    is_full = share >= RAISED_SHARES[scope] - (HYSTERESIS if is_open else 0)
+    growth = _steady_growth(context, server, held)
+    horizon = WARNING_SECONDS * (2 if is_open else 1)
+    is_filling = share >= LEAST_SHARE_TO_FORECAST and growth * horizon > headroom
+    resident = context.history.value(tree.RESIDENT, server) or 0
+    is_at_risk = scope == "cgroup" or resident >= LEAST_PART_OF_MACHINE * held.last
+    if not (is_at_risk and (is_full or is_filling)):
+        return Clear(server, figure)
+
+    evidence = [
+        f"{units.size(held.last)} of {units.size(limit)} can be neither dropped nor swapped out, "
+        f"which leaves {units.size(headroom)}"
+    ]
+    if is_filling:
+        evidence.append(
+            f"It grows by {units.size(growth)} a second, and so reaches the limit in about "
+            f"{units.duration(headroom / growth)}"
+        )
+    more = "Raise the limit (MemoryMax=, docker --memory)" if scope == "cgroup" else "Free some RAM"
+    smaller = _SMALLER.get(kind_of(context, server), "use a smaller model or context")
+    return MEMORY_LIMIT_NEAR.found(
+        server,
+        f"close to running out of memory: {figure}",
+        *evidence,
+        remedy=f"{more}, or {smaller}.",
+        verify="" if scope == "cgroup" else "free -h",
+        weight=share,
+    )
+
+
+def _steady_growth(context: Context, server: str, held: Series) -> float:
+    """In bytes a second, by the slower stretch. A load grows fast and then stops, so gives 0."""
+    both = 2 * STRETCH_SECONDS
+    loading = context.history.get(metrics.LOADING, server)
+    if is_loading(context, server) or (loading and any(loading.recent(both))):
+        return 0.0
+    late_span = held.span(STRETCH_SECONDS)
+    early_span = held.span(both) - late_span
+    if context.one_shot or not context.covers(held, both) or min(late_span, early_span) <= 0:
+        return 0.0
+    late_rise = held.rise(STRETCH_SECONDS)
+    return max(min(late_rise / late_span, (held.rise(both) - late_rise) / early_span), 0.0)
+
+
+RULE = Rule(MEMORY_LIMIT_NEAR, judge)

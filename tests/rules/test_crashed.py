@@ -1,0 +1,94 @@
+"""server_crashed and memory_limit_near, on synthetic series and events."""
+
+import pytest
+
+from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.gpu.events import GpuError
+from hwmon.collectors.process import cgroup, tree
+from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers.events import End, RunEnded
+from hwmon.model.findings import Outcome
+from hwmon.rules.server.crashed import BACK_SECONDS, MISSED_SECONDS
+from tests.support.bench import START, Scene
+
+GIB = 1 << 30
+
+
+def running():
+    return Scene().set(metrics.UP, 1, "llama").set(metrics.LOADING, 0, "llama").run(10)
+
+
+def end(scene, how=End.CRASHED, **fields):
+    event = RunEnded(time=scene.now + 1, subject="llama", run=str(scene.now), end=how, **fields)
+    scene.engine.history.add_events([event])
+    return scene.run(2)
+
+
+def outcomes(scene):
+    return [finding.outcome for finding in scene.engine.ended if finding.id == "server_crashed"]
+
+
+def test_a_crash_is_told_with_its_evidence_and_recovers_once_the_server_stays_up():
+    scene = end(running(), signal=9, out_of_memory=("It rose by 1",), last_lines=("bye",))
+    finding = scene.run(BACK_SECONDS - 10).open["server_crashed"]
+    assert finding.cause == "out_of_memory"
+    assert finding.summary == "the server ran out of memory and died (SIGKILL)"
+    assert finding.evidence == ("It was ended by signal 9, SIGKILL", "It rose by 1", "Log: bye")
+    assert outcomes(scene.run(20)) == [Outcome.RECOVERED]
+
+
+@pytest.mark.parametrize("how", [End.STOPPED, End.UNLOADED, End.RESTARTED, End.UNKNOWN])
+def test_other_ends_are_no_crash(how):
+    assert end(running(), how, signal=9).raised == []
+
+
+def test_each_death_is_an_incident():
+    scene = end(end(running(), signal=11).run(6), signal=11).run(60)
+    assert [finding.id for finding in scene.raised] == ["server_crashed"] * 2
+
+
+@pytest.mark.parametrize("up", [0, None], ids=["named", "found, and then forgotten"])
+def test_a_server_that_stays_dead_never_recovers(up):
+    scene = end(running().set(metrics.UP, up, "llama"), signal=9)
+    scene.step = 30
+    assert "server_crashed" in scene.run(MISSED_SECONDS - 60).open
+    assert outcomes(scene.run(120)) == ([Outcome.GONE] if up is None else [])
+
+
+@pytest.mark.parametrize(("held", "cause"), [(GIB, "gpu_lost"), (0, None)])
+def test_a_fault_of_its_own_gpu_is_the_cause_even_if_it_is_seen_a_little_later(held, cause):
+    scene = running().set(gpu.UP, 1, "0").set(gpu.SERVER_MEMORY, held, "llama").run(10)
+    scene.engine.history.add_events([GpuError(time=scene.now, subject="gpu0", xid=79)])
+    scene.set(gpu.SERVER_MEMORY, None, "llama")
+    finding = end(scene, signal=6).set(gpu.UP, 0, "0").run(60).open["server_crashed"]
+    assert finding.cause == cause
+    assert any("Xid 79" in line for line in finding.evidence) == bool(cause)
+    assert [f.id for f in scene.raised].count("server_crashed") == 1
+
+
+def limited(held, scope="cgroup", resident=None, loading=0):
+    """`held` gives GiB, of 100, by the seconds since the start."""
+    scene = Scene().set(metrics.UP, 1 - loading, "llama").set(metrics.LOADING, loading, "llama")
+    scene.set(cgroup.UNRECLAIMABLE, lambda: held(scene.now - START) * GIB, "llama", scope)
+    scene.set(cgroup.HEADROOM, lambda: (100 - held(scene.now - START)) * GIB, "llama", scope)
+    return scene.set(tree.RESIDENT, resident, "llama")
+
+
+@pytest.mark.parametrize(
+    ("held", "options", "warns"),
+    [
+        (lambda _: 92, {}, True),
+        (lambda _: 85, {}, False),
+        (lambda t: 50 + t, {}, True),
+        (lambda t: 50 + t, {"loading": 1}, False),
+        (lambda t: 50 if t < 20 else 80, {}, False),
+        (lambda t: 60 + t / 10, {}, False),
+        (lambda _: 92, {"scope": "machine", "resident": 90 * GIB}, False),
+        (lambda _: 98, {"scope": "machine", "resident": 90 * GIB}, True),
+        (lambda _: 98, {"scope": "machine", "resident": GIB}, False),
+    ],
+    ids=["full", "room", "leak", "load", "one jump", "slow", "machine", "full machine", "not its"],
+)
+def test_memory_limit_near(held, options, warns):
+    raised = {finding.id for finding in limited(held, **options).run(36).raised}
+    assert raised == ({"memory_limit_near"} if warns else set())
