@@ -7,6 +7,7 @@ from hwmon.collectors.health import Unsupported
 from hwmon.collectors.host.machine import parse_fields
 from hwmon.collectors.process import cgroup_files
 from hwmon.collectors.process.cgroup_files import MOUNT, Account, directory_of, with_parents
+from hwmon.collectors.process.tree import KIB
 from hwmon.collectors.sample import Metric, Sample
 
 USUAL_PERIOD_SECONDS = 4.0
@@ -110,12 +111,12 @@ class CgroupCollector(Collector):
     def _accounts(self, limits: dict[str, int], meminfo: dict[str, int]) -> dict[str, Account]:
         """The machine's, and that of the cgroup with the least room, which may be a parent."""
         accounts = {}
-        free_swap = meminfo.get("SwapFree", 0) << 10
+        free_swap = meminfo.get("SwapFree", 0) * KIB
         if "MemAvailable" in meminfo and "MemTotal" in meminfo:
-            held = (meminfo["MemTotal"] - meminfo["MemAvailable"]) << 10
-            swappable = (meminfo.get("Active(anon)", 0) + meminfo.get("Inactive(anon)", 0)) << 10
+            held = (meminfo["MemTotal"] - meminfo["MemAvailable"]) * KIB
+            swappable = (meminfo.get("Active(anon)", 0) + meminfo.get("Inactive(anon)", 0)) * KIB
             unreclaimable = max(held - min(swappable, free_swap), 0)
-            accounts["machine"] = Account(meminfo["MemTotal"] << 10, unreclaimable)
+            accounts["machine"] = Account(meminfo["MemTotal"] * KIB, unreclaimable)
         groups = [
             Account(limit, in_group)
             for group, limit in limits.items()
@@ -128,4 +129,4 @@ class CgroupCollector(Collector):
 
 def _whole_mebibytes(size: int) -> int:
     """A figure that stands still takes less room in history."""
-    return size >> 20 << 20
+    return size - size % (KIB * KIB)

@@ -9,6 +9,7 @@ from typing import Any
 from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Denied, Unsupported
 from hwmon.collectors.host.machine import Host
+from hwmon.collectors.process.tree import NANOSECONDS
 from hwmon.collectors.sample import Metric, Sample, Tally
 
 CAP_NET_ADMIN = 12  # Linux, include/uapi/linux/capability.h
@@ -26,13 +27,18 @@ _FIELDS = {
     ),
 }
 BLOCK_IO_DELAY, SWAP_IN_DELAY, RECLAIM_DELAY = _FIELDS.values()
-_RECLAIM_OFFSET = 4 + 320  # past the attribute's header; the same in every version but 15
+_ATTRIBUTE_HEADER_BYTES = 4
+_RECLAIM_OFFSET = 320  # of freepages_delay_total; the same in every version of the struct but 15
+TASKSTATS_CMD_GET = TASKSTATS_GENL_VERSION = 1
+NLM_F_REQUEST = 1  # include/uapi/linux/netlink.h
 
 
 def read_delays(stats: Any) -> dict[str, int]:
     """pyroute2 stops decoding just before the reclaim delay, except in version 15."""
-    (reclaim,) = struct.unpack_from("Q", stats.data, stats.offset + _RECLAIM_OFFSET)
-    return {"freepages_delay_total": reclaim} | {f: stats[f] for f in _FIELDS if f in stats}
+    start = stats.offset + _ATTRIBUTE_HEADER_BYTES
+    (reclaim,) = struct.unpack_from("Q", stats.data, start + _RECLAIM_OFFSET)
+    decoded = {field: stats[field] for field in _FIELDS if field in stats}
+    return {"freepages_delay_total": reclaim} | decoded
 
 
 def accounting_is_on(host: Host) -> bool:
@@ -61,7 +67,7 @@ class DelaysCollector(Collector):
                 if groups:
                     tally = self._tallies[server.name, field]
                     tally.update({key: stats[field] for key, stats in groups.items()})
-                    yield metric.sample(round(tally.total / 1e9, 3), server.name)
+                    yield metric.sample(round(tally.total / NANOSECONDS, 3), server.name)
 
     def _check_permitted(self) -> None:
         """pyroute2 costs 24 MiB, so it is imported only where it can work."""
@@ -71,7 +77,7 @@ class DelaysCollector(Collector):
                 "Optional: add delayacct to the kernel's arguments, and reboot.",
             )
         effective = self.host.read("/proc/self/status").partition("CapEff:")[2].split()[0]
-        if not int(effective, 16) >> CAP_NET_ADMIN & 1:
+        if not int(effective, 16) & (1 << CAP_NET_ADMIN):
             raise Denied("taskstats needs CAP_NET_ADMIN")
 
     def _ask(self, pid: int) -> dict[str, int] | None:
@@ -83,10 +89,11 @@ class DelaysCollector(Collector):
             self._socket.bind()
         # pyroute2's get_pid_stat covers one thread; TGID asks for all of them.
         request = tcmd()
-        request["cmd"] = request["version"] = 1
+        request["cmd"], request["version"] = TASKSTATS_CMD_GET, TASKSTATS_GENL_VERSION
         request["attrs"].append(["TASKSTATS_CMD_ATTR_TGID", pid])
         try:
-            reply = next(iter(self._socket.nlm_request(request, self._socket.prid, msg_flags=1)))
+            replies = self._socket.nlm_request(request, self._socket.prid, msg_flags=NLM_F_REQUEST)
+            reply = next(iter(replies))
         except NetlinkError as error:
             if error.code == errno.ESRCH:
                 return None

@@ -5,8 +5,8 @@ Reading one interrupts its CPU, so only a few are read.
 """
 
 import errno
-from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from hwmon.collectors.base import Collector
 from hwmon.collectors.board.topology import read_sockets
@@ -18,7 +18,8 @@ from hwmon.collectors.sample import Metric, Sample
 
 # Linux, include/uapi/linux/perf_event.h.
 PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_HW_INSTRUCTIONS = 0, 0, 1
-CPUS_READ = 4
+EVENTS = (PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_HW_INSTRUCTIONS)
+CPUS_READ = 4  # a server's threads all do the same work, so a few stand for the rest
 
 CYCLES = Metric(
     "hwmon_process_cycles_total", "User-mode cycles on a few of the server's busy CPUs.", "server"
@@ -26,6 +27,11 @@ CYCLES = Metric(
 INSTRUCTIONS = Metric(
     "hwmon_process_instructions_total", "User-mode instructions on the same CPUs.", "server"
 )
+
+
+class _Counts(NamedTuple):
+    cycles: int = 0
+    instructions: int = 0
 
 
 class IpcCollector(Collector):
@@ -38,10 +44,10 @@ class IpcCollector(Collector):
     def open(self) -> None:
         self.host.require_live("perf counters")
         self._counters = {}
-        self._last: dict[int, list[int]] = {}
-        self._totals: dict[str, list[int]] = defaultdict(lambda: [0, 0])
+        self._last: dict[int, _Counts] = {}
+        self._totals: dict[str, _Counts] = {}
         for cpu in read_sockets(self.host):
-            for event in (PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_HW_INSTRUCTIONS):
+            for event in EVENTS:
                 try:
                     counter = self.host.open_counter(PERF_TYPE_HARDWARE, event, cpu, user_only=True)
                 except PermissionError:
@@ -56,22 +62,26 @@ class IpcCollector(Collector):
         current = {}
         for server in self.view.servers:
             cpus = set(last_cpus(self.host, self.view.busy_threads.get(server.name, ())))
-            totals = self._totals[server.name]
+            cycles, instructions = self._totals.get(server.name, _Counts())
             for cpu in sorted(cpus)[:CPUS_READ]:
-                if counts := self._read(cpu):
-                    current[cpu] = counts
-                    for index, before in enumerate(self._last.get(cpu, ())):
-                        totals[index] += counts[index] - before
-            if totals[0]:
-                yield from (
-                    m.sample(t, server.name) for m, t in zip(self.metrics, totals, strict=True)
-                )
+                if (counts := self._read(cpu)) is None:
+                    continue
+                current[cpu] = counts
+                before = self._last.get(cpu, counts)
+                cycles += counts.cycles - before.cycles
+                instructions += counts.instructions - before.instructions
+            self._totals[server.name] = _Counts(cycles, instructions)
+            if cycles:
+                yield CYCLES.sample(cycles, server.name)
+                yield INSTRUCTIONS.sample(instructions, server.name)
         self._last = current
 
-    def _read(self, cpu: int) -> list[int] | None:
-        counters = ((self._counters or {}).get((cpu, event)) for event in (0, 1))
-        counts = [count for c in counters if c and (count := c.read()) is not None]
-        return counts if len(counts) == 2 else None
+    def _read(self, cpu: int) -> _Counts | None:
+        """None for a CPU that came online later, or whose counters got no time on the PMU."""
+        if not self._counters or (cpu, PERF_COUNT_HW_CPU_CYCLES) not in self._counters:
+            return None
+        cycles, instructions = (self._counters[cpu, event].read() for event in EVENTS)
+        return None if cycles is None or instructions is None else _Counts(cycles, instructions)
 
     def close(self) -> None:
         while self._counters:

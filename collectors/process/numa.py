@@ -14,14 +14,16 @@ from hwmon.collectors.health import Denied
 from hwmon.collectors.host.machine import Host, parse_fields
 from hwmon.collectors.host.procfs import GONE, allowed_cpus, last_cpus
 from hwmon.collectors.host.syscalls import syscall
+from hwmon.collectors.process.tree import KIB
 from hwmon.collectors.sample import Metric, Sample
 from hwmon.collectors.view import Server, Thread
 
 # 1,024 resident pages give a node's share to about 3 points, at any size of process.
 PAGES_WANTED = 1024
-PAGES_PER_CALL = 2048
-MAX_CALLS = 8
+PAGES_PER_CALL = 2048  # about 2 ms under the server's mmap lock
+MAX_CALLS = 8  # for a process that has reserved far more than it uses
 MAX_PROCESSES = 8  # the largest of the tree
+_KERNEL_ADDRESSES = 1 << 63  # from here up, as [vsyscall] is
 
 NODE_BYTES = Metric(
     "hwmon_process_numa_bytes",
@@ -52,11 +54,17 @@ _MAPPING = re.compile(r"^([0-9a-f]{1,16})-([0-9a-f]{1,16}) r", re.MULTILINE)
 
 def readable_ranges(maps: str) -> list[range]:
     pairs = ((int(start, 16), int(end, 16)) for start, end in _MAPPING.findall(maps))
-    return [range(start, end, mmap.PAGESIZE) for start, end in pairs if start < end < 1 << 63]
+    return [
+        range(start, end, mmap.PAGESIZE) for start, end in pairs if start < end < _KERNEL_ADDRESSES
+    ]
 
 
 def choose_pages(ranges: list[range]) -> list[int]:
-    """One page at random from each equal stretch: even cover, and no beat with interleaving."""
+    """One page at random from each of many equal stretches.
+
+    That covers the mappings evenly. A fixed stride would too, but on interleaved memory it could
+    land on the same node every time.
+    """
     stretch = max(sum(map(len, ranges)) / PAGES_PER_CALL, 1)
     pages, passed, chosen = [], 0, 0
     position = random.random() * stretch
@@ -76,8 +84,9 @@ def sample_nodes(host: Host, pid: int) -> Counter[int]:
     for _ in range(MAX_CALLS):
         pages = choose_pages(ranges)
         status = (ctypes.c_int * len(pages))()
-        syscall("move_pages", pid, len(pages), (ctypes.c_ulong * len(pages))(*pages), 0, status, 0)
-        found.update(node for node in status[:] if node >= 0)
+        addresses = (ctypes.c_ulong * len(pages))(*pages)
+        syscall("move_pages", pid, len(pages), addresses, 0, status, 0)
+        found.update(node for node in status[:] if node >= 0)  # negative: not resident
         if found.total() >= PAGES_WANTED:
             break
     return found
@@ -123,20 +132,26 @@ class NumaCollector(Collector):
             return None
         return _Policy(match[1].decode(), parse_cpu_list((match[2] or b"").decode()))
 
-    def _placement(self, server: Server) -> Iterator[Sample]:
-        sizes = {
-            pid: parse_fields(self.host.optional(f"/proc/{pid}/status") or "").get("VmRSS", 0) << 10
-            for pid in server.pids
-        }
+    def _bytes_by_node(self, server: Server) -> dict[int, int]:
+        sizes = {pid: self._resident_bytes(pid) for pid in server.pids}
+        largest = sorted(sizes, key=lambda pid: sizes[pid])[-MAX_PROCESSES:]
         placed = dict.fromkeys(self._nodes, 0)
-        for pid in sorted(sizes, key=sizes.__getitem__)[-MAX_PROCESSES:]:
+        for pid in largest:
+            needs_sampling = len(self._nodes) > 1 and sizes[pid] > 0
             try:
-                several = len(self._nodes) > 1 and sizes[pid]
-                pages = sample_nodes(self.host, pid) if several else Counter([min(self._nodes)])
+                pages = sample_nodes(self.host, pid) if needs_sampling else Counter([min(placed)])
             except GONE:
                 continue
-            for number, count in pages.items():
-                placed[number] = placed.get(number, 0) + sizes[pid] * count // pages.total()
+            for node, count in pages.items():
+                placed[node] = placed.get(node, 0) + sizes[pid] * count // pages.total()
+        return placed
+
+    def _resident_bytes(self, pid: int) -> int:
+        status = parse_fields(self.host.optional(f"/proc/{pid}/status") or "")
+        return status.get("VmRSS", 0) * KIB
+
+    def _placement(self, server: Server) -> Iterator[Sample]:
+        placed = self._bytes_by_node(server)
         if not any(placed.values()):
             return
         threads = self.view.busy_threads.get(server.name, ())

@@ -11,7 +11,11 @@ from hwmon.collectors.host.procfs import GONE, allowed_cpus, parse_stat
 from hwmon.collectors.sample import Metric, Sample, Tally
 from hwmon.collectors.view import Server, ServerView, Thread
 
-BUSY_SHARE = 0.2  # of its time running or waiting to run, for a thread to count as busy
+# Of its time running or waiting to run, for a thread to count as busy. A thread that computes is
+# far above this even under a tight quota, and one that serves HTTP is far below.
+BUSY_SHARE = 0.2
+NANOSECONDS = 1e9  # in a second; schedstat's unit
+KIB = 1024  # the unit of /proc/PID/status
 
 
 def _metric(name: str, help: str) -> Metric:
@@ -83,16 +87,16 @@ class ProcessCollector(Collector):
                     continue
                 counters[MAJOR_FAULTS][pid, stat.start_ticks] = stat.major_faults
                 status = parse_fields(self.host.read(f"/proc/{pid}/status"))
-                memory[RESIDENT] += status.get("VmRSS", 0) << 10
-                memory[PINNED] += status.get("VmPin", 0) + status.get("VmLck", 0) << 10
-                memory[SWAPPED] += status.get("VmSwap", 0) << 10
+                memory[RESIDENT] += status.get("VmRSS", 0) * KIB
+                memory[PINNED] += (status.get("VmPin", 0) + status.get("VmLck", 0)) * KIB
+                memory[SWAPPED] += status.get("VmSwap", 0) * KIB
                 io = parse_fields(self.host.read(f"/proc/{pid}/io"))
                 if "read_bytes" in io:
                     counters[STORAGE_READ][pid, stat.start_ticks] = io["read_bytes"]
             except GONE:
                 continue
             except PermissionError:
-                self._denied |= pid == server.pid
+                self._denied |= pid == server.pid  # a helper that is root's matters little
         for metric, values in counters.items():
             tally = self._trees[server.name].tallies[metric]
             tally.update(values)
@@ -101,25 +105,34 @@ class ProcessCollector(Collector):
             yield from (metric.sample(value, server.name) for metric, value in memory.items())
 
     def _scheduling(self, server: Server, busy: dict[str, tuple[Thread, ...]]) -> Iterator[Sample]:
+        total_ran, total_waited = self._read_schedstats(server)
+        if not total_ran:
+            return
+        tree, now = self._trees[server.name], self.host.clock.now()
+        ran = tree.tallies[CPU].update(total_ran)  # each thread's time since the last read
+        waited = tree.tallies[WAIT].update(total_waited)
+        for metric in (CPU, WAIT):
+            yield metric.sample(round(tree.tallies[metric].total / NANOSECONDS, 3), server.name)
+        before, tree.time = tree.time, now
+        if before is None or now <= before:
+            return
+        elapsed = (now - before) * NANOSECONDS
+        threads = tuple(each for each in ran if ran[each] + waited[each] >= BUSY_SHARE * elapsed)
+        busy[server.name] = threads
+        cpus = allowed_cpus(self.host, threads or [Thread(server.pid, server.pid)])
+        worst_wait = min(max(waited.values()) / elapsed, 1)
+        yield WORST_WAIT.sample(round(worst_wait, 2), server.name)
+        yield BUSY_THREADS.sample(len(threads), server.name)
+        yield from ALLOWED_CPUS.if_known(len(cpus) or None, server.name)
+
+    def _read_schedstats(self, server: Server) -> tuple[dict[Thread, float], dict[Thread, float]]:
+        """Each thread's time on a CPU, and its time waiting for one."""
         ran: dict[Thread, float] = {}
         waited: dict[Thread, float] = {}
         for pid in server.pids:
             for tid in self.host.numbered(f"/proc/{pid}/task", ""):
                 fields = (self.host.optional(f"/proc/{pid}/task/{tid}/schedstat") or "").split()
                 if len(fields) >= 2:
-                    thread = Thread(pid, tid)
-                    ran[thread], waited[thread] = (parse_int(f, "schedstat") for f in fields[:2])
-        if not ran:
-            return
-        tree, now = self._trees[server.name], self.host.clock.now()
-        ran, waited = tree.tallies[CPU].update(ran), tree.tallies[WAIT].update(waited)
-        yield CPU.sample(round(tree.tallies[CPU].total / 1e9, 3), server.name)
-        yield WAIT.sample(round(tree.tallies[WAIT].total / 1e9, 3), server.name)
-        if tree.time is not None and (elapsed := (now - tree.time) * 1e9) > 0:
-            threads = tuple(t for t in ran if ran[t] + waited[t] >= BUSY_SHARE * elapsed)
-            busy[server.name] = threads
-            cpus = allowed_cpus(self.host, threads or [Thread(server.pid, server.pid)])
-            yield WORST_WAIT.sample(round(min(max(waited.values()) / elapsed, 1), 2), server.name)
-            yield BUSY_THREADS.sample(len(threads), server.name)
-            yield from ALLOWED_CPUS.if_known(len(cpus) or None, server.name)
-        tree.time = now
+                    ran[Thread(pid, tid)] = parse_int(fields[0], "schedstat")
+                    waited[Thread(pid, tid)] = parse_int(fields[1], "schedstat")
+        return ran, waited

@@ -21,7 +21,9 @@ from hwmon.config.settings import Settings
 DISABLED = Health("disabled", "switched off in the configuration")
 NO_SERVER = Health("unsupported", "no server's process is in sight")
 NOT_READ_YET = Health("stale", "its first read has not finished")
-REOPEN_SECONDS = 10.0
+REOPEN_SECONDS = 10.0  # between attempts to open a source that failed to
+EARLY_SHARE = 0.05  # of its period, by which a read may come early, lest jitter cost it a round
+_BROKEN = ("failed", "stale")
 LOG_SECONDS = 600.0  # a source that flaps is logged no more often than this
 log = logging.getLogger(__name__)
 
@@ -37,7 +39,7 @@ class Reading(NamedTuple):
 
 @contextlib.contextmanager
 def _alarm(seconds: float) -> Iterator[None]:
-    """A deadline for the time before threads are allowed."""
+    """A deadline that needs no thread, since none may start before privileges are dropped."""
 
     def expire(*_: object) -> None:
         raise Failed(f"opening it took more than {seconds:g} s")
@@ -55,6 +57,8 @@ def _alarm(seconds: float) -> Iterator[None]:
 
 
 class Source:
+    """One collector, with its thread, its schedule and what it last gave."""
+
     def __init__(self, collector: Collector) -> None:
         self.collector = collector
         self.name = collector.name
@@ -86,8 +90,8 @@ class Source:
         self._opened = True
 
     def _read(self) -> Reading:
-        began, health, unique = time.monotonic(), OK, {}
-        events = []
+        began, health = time.monotonic(), OK
+        unique, events = {}, []
         try:
             if not self._opened:
                 self._open()
@@ -98,14 +102,17 @@ class Source:
                     unique[item.metric, item.labels] = item
         except Exception as error:
             health = health_of(error)
-        first = None if self._opened else self._at_start
-        if first and first.state != "denied" and health.state == "denied":
-            # Privileges have been dropped since; sudo is not what was lacking.
-            health = first._replace(
-                remedy=f"{first.remedy} Then restart hwmon." if first.remedy else ""
-            )
-        now = self.collector.host.clock.now()
-        return Reading(self.name, now, [*unique.values()], health, time.monotonic() - began, events)
+        now, seconds = self.collector.host.clock.now(), time.monotonic() - began
+        return Reading(
+            self.name, now, [*unique.values()], self._true_cause(health), seconds, events
+        )
+
+    def _true_cause(self, health: Health) -> Health:
+        """Once privileges are dropped, opening is denied whatever was wrong in the first place."""
+        first = self._at_start
+        if self._opened or first is None or first.state == "denied" or health.state != "denied":
+            return health
+        return first._replace(remedy=f"{first.remedy} Then restart hwmon." if first.remedy else "")
 
     def take(self, reading: Reading) -> None:
         self.set_health(reading.health, reading.time)
@@ -115,7 +122,7 @@ class Source:
             wait = max(wait, self.collector.retry_after)
         elif not self._opened:
             wait = max(wait, REOPEN_SECONDS)
-        self.due = self.began + 0.95 * wait  # so that jitter does not put it off a whole round
+        self.due = self.began + (1 - EARLY_SHARE) * wait
         self.seconds = reading.seconds if self._opened else None
         if reading.health is OK:
             self.succeeded = reading.time
@@ -123,12 +130,14 @@ class Source:
     def set_health(self, health: Health, now: float) -> None:
         """Withdraws the samples: what cannot be read now is not reported as it once was."""
         before, self.health, self.samples = self.health, health, []
-        broken = ("failed", "stale")
-        news = health.state in broken or (before.state in broken and before is not NOT_READ_YET)
-        overdue = now - self._logged.get(health.state, float("-inf")) >= LOG_SECONDS
-        if health.state != before.state and news and overdue:
+        was_broken = before.state in _BROKEN and before is not NOT_READ_YET
+        is_news = health.state != before.state and (health.state in _BROKEN or was_broken)
+        logged_lately = now - self._logged.get(health.state, float("-inf")) < LOG_SECONDS
+        if is_news and not logged_lately:
             self._logged[health.state] = now
-            log.warning("source %s: %s", self.name, ": ".join(filter(None, health[:2])))
+            log.warning(
+                "source %s: %s", self.name, ": ".join(filter(None, (health.state, health.reason)))
+            )
 
     def close(self) -> None:
         self.worker.stop()
@@ -166,7 +175,8 @@ class Sampler:
                 source.set_health(DISABLED, now)
             elif source.worker.busy:
                 self._check_deadline(source, now)
-                awaited += [source] if last else []
+                if last:
+                    awaited.append(source)
             elif source.collector.needs_server and not self.view.servers:
                 source.set_health(NO_SERVER, now)
                 source.due = now

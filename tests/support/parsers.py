@@ -18,9 +18,11 @@ from hwmon.collectors.host import perf_stat, procfs
 from hwmon.collectors.memory import bmc, dimm
 from hwmon.collectors.process import cgroup_files, numa
 from hwmon.collectors.servers.adapters import exposition, slots
-from hwmon.collectors.servers.discovery import launch, programs, unit
+from hwmon.collectors.servers.discovery import launch, programs, settings, unit
+from hwmon.collectors.servers.discovery.network import containers, sockets
 from hwmon.collectors.servers.gguf import model
 from hwmon.collectors.servers.gguf.header import BadHeader, read_header
+from hwmon.collectors.servers.inquest.last_lines import fit_to_keep
 from hwmon.collectors.servers.timing.polls import PollTimer
 from hwmon.collectors.servers.transport.client import Reply, objects
 from hwmon.collectors.servers.watch import logs
@@ -94,6 +96,28 @@ def _server_reply(data):
         tracker.update(objects(Reply("/slots", 200, line).json(list)))
         timer.update(tracker.slots, time, time, time)
         assert tracker.tokens >= before
+
+
+def _launch(data):
+    text = data.decode(errors="replace")
+    words = text.split(" ")
+    environment = dict(word.partition("=")[::2] for word in words)
+    kept = settings.settings_of(words, environment)
+    assert all(item.isprintable() for item in kept.arguments + kept.variables)
+    for kind in programs.PROGRAMS:
+        endpoint = launch.stated_endpoint(kind, words, environment)
+        assert endpoint is None or endpoint.port is None or 0 < endpoint.port < 65536
+    assert all(isinstance(value, str) for value in launch.parse_config(data).values())
+    assert not any(key.startswith("#") for key in launch.keys_in_file(data))
+    assert all(line.isprintable() for line in fit_to_keep(text.splitlines(), ["k"], False))
+
+
+def _network_tables(data):
+    text = data.decode(errors="replace")
+    assert all(each.port < 65536 for each in sockets.parse_tcp(text.splitlines()))
+    sockets.parse_unix(text.splitlines())
+    assert len(containers.parse_local_addresses(text)) <= containers.MAX_ADDRESSES
+    unit.service_in(text)
 
 
 def _model_header(data):
@@ -178,6 +202,22 @@ PARSERS = {
             b"moe-cache: steps=512 hits=900 misses=100\n"
             b"draft acceptance = 0.1 ( 6 accepted / 9 generated)",
             b"llama-server --host ::1 --port 80",
+        ],
+    ),
+    "launch": (
+        _launch,
+        [
+            b"python -m vllm.entrypoints.x --port=80 -ot a=CPU --api-key k OLLAMA_HOST=[::]:9",
+            b"# note\nport: 8001\nuds: 'a.sock'\n",
+            b"0.00.001.002 E srv load: prompt: 'a\nb' in '/a/b.gguf'\nCUDA error: key=1\n",
+        ],
+    ),
+    "network tables": (
+        _network_tables,
+        [
+            b"  0: 0100007F:1F90 00000000:0000 0A 00000000:00000000 00:00000000 00000000 0 0 7 1",
+            b"0000: 00000002 00000000 00010000 0001 01 2345 /tmp/l.sock",
+            b"  |-- 10.88.0.2\n     /32 host LOCAL\n0::/system.slice/a.service",
         ],
     ),
     "model header": (_model_header, [_tiny_header()]),

@@ -19,6 +19,7 @@ UNIT_SECONDS = 30.0  # asking systemd costs a process, so ask rarely while the s
 SILENT_UNIT_SECONDS = 1.5  # sooner if its port is closed: an operator may be stopping it
 SEARCH_SECONDS = 30.0  # looking through every process's sockets is costly too
 MAX_SEARCHED = 8  # processes of a tree in which no known server has been found
+RUNNER_START_SECONDS = 30.0  # one in a container that has no address by then is on its loopback
 MAX_RUNNERS = 32  # a router loads 4 models at once by default, and Ollama 3 for each GPU
 
 
@@ -165,8 +166,10 @@ class Locator:
         process = known.process if known and known.process.status() else ServerProcess.find(pid)
         if process is None or process.kind is None:
             return None
-        if known and known.process is process and known.endpoint:
-            return known
+        if known and known.process is process:
+            is_shut_in = not process.shares_network() and process.age > RUNNER_START_SECONDS
+            if known.endpoint or is_shut_in:
+                return known
         is_fork = process.arguments == main.arguments  # and has not yet run the runner's program
         is_helper = process.kind == main.kind != "llama"
         if is_fork or is_helper:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Sequence
 from typing import BinaryIO
@@ -14,8 +15,10 @@ from hwmon.collectors.servers.discovery.owner import open_as_owner
 from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.collectors.view import Process
 
+MAX_LAUNCH_LENGTH = 128 << 10  # of the arguments kept, and of the variables; Linux allows megabytes
 MAX_KEY_FILE_BYTES = 16 << 10
 MAX_CONFIG_BYTES = 16 << 10  # a long one is 2 KiB, and PyYAML is slow
+_WORD_OVERHEAD = 50  # the bytes that Python takes for even an empty string
 _TABBY_SCRIPTS = ("main.py", "start.py")
 _TABBY_MODULE = "common/tabby_config.py"  # beside those, in theroyallab/tabbyAPI
 _OUTPUTS = (2, 1)  # standard error, where llama-server logs, then standard output
@@ -47,6 +50,17 @@ def network_of(pid: int | str) -> int | None:
         return None
 
 
+def _within_limit(words: list[str]) -> list[str]:
+    lengths = itertools.accumulate(len(word) + _WORD_OVERHEAD for word in words)
+    return [word for word, total in zip(words, lengths, strict=True) if total <= MAX_LAUNCH_LENGTH]
+
+
+def _environment_of(process: psutil.Process) -> dict[str, str]:
+    variables = process.environ()
+    kept = _within_limit([name + value for name, value in variables.items()])
+    return dict(itertools.islice(variables.items(), len(kept)))
+
+
 @functools.cache
 def _boot_id() -> str:
     """The head of the kernel's random id for this boot: PIDs and start times recur in the next."""
@@ -71,8 +85,8 @@ class ServerProcess:
         self.environment: dict[str, str] = {}
         self.directory = ""
         with contextlib.suppress(psutil.AccessDenied):
-            self.arguments = process.cmdline()
-            self.environment = process.environ()
+            self.arguments = _within_limit(process.cmdline())
+            self.environment = _environment_of(process)
             self.directory = process.cwd()
         self.kind = kind_of(pid, self.arguments)
         self.program = programs.PROGRAMS.get(self.kind or "")

@@ -13,6 +13,7 @@ from hwmon.collectors.servers.discovery import flags
 MAX_SETTINGS = 100  # of each sort; a long real launch has thirty
 MAX_VALUE_LENGTH = 400  # a pattern that places each layer's experts is the longest
 _FLAG = re.compile(r"--[a-z][a-z0-9.-]{0,50}|-[A-Za-z][a-z-]{0,7}")
+_KNOWN = flags.TUNING.keys() | flags.MODELS.keys()
 _NUMBER = r"-?\d{1,9}(\.\d{1,9})?"
 _PLAIN = re.compile(rf"{_NUMBER}(,{_NUMBER}){{0,15}}|on|off|auto|all|true|false", re.IGNORECASE)
 
@@ -78,7 +79,7 @@ def _is_value(word: str, of: str) -> bool:
     if not word.startswith("-") or _PLAIN.fullmatch(word):
         return True
     # A key may begin with a dash, and must not then be kept as the name of a flag.
-    known = word.partition("=")[0].replace("_", "-") in flags.TUNING.keys() | flags.MODELS.keys()
+    known = word.partition("=")[0].replace("_", "-") in _KNOWN
     return of not in flags.TUNING and bool(flags.PRIVATE.search(of)) and not known
 
 

@@ -11,7 +11,7 @@ from hwmon.collectors.sample import printable
 
 MAX_LINES = 8
 MAX_LINE_LENGTH = 240
-_MAX_READ_LENGTH = 2000  # of a line, before it is cleaned
+_MAX_READ_LENGTH = 600  # of a line, before it is cleaned; some patterns take quadratic time
 _LEFT_OUT = "[…]"
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
@@ -59,7 +59,8 @@ def fit_to_keep(lines: Sequence[str], keys: Iterable[str], is_verbose: bool) -> 
 
 def _may_run_on(line: str) -> bool:
     """Whether the lines after it could be more of a prompt or a reply."""
-    return bool(_TEXT_LABEL.search(line) or _QUOTATION.search(_unquote(line)))
+    was_cut = len(line) >= _MAX_READ_LENGTH
+    return was_cut or bool(_TEXT_LABEL.search(line) or _QUOTATION.search(_unquote(line)))
 
 
 def _unquote(line: str) -> str:
