@@ -33,6 +33,15 @@ groups:
           summary: "{{ $labels.instance }}: {{ $labels.subject }} decodes below its baseline (cause: {{ $labels.cause }})"
           description: Run hwmon explain on the machine.
 
+      # Each death is a warning of its own. Three in half an hour need someone now.
+      - alert: HwmonCrashLoop
+        expr: increase(hwmon_server_crashes_total[30m]) > 2.5
+        for: 10s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }}: {{ $labels.server }} keeps crashing"
+          description: Run hwmon check on the machine for the signal, the cause and the last log lines.
+
       # These two take every other finding, those of later releases included.
       - alert: HwmonCritical
         expr: hwmon_finding{severity="critical", id!="dimm_throttling"}
@@ -95,7 +104,7 @@ groups:
             hwmon_collector_state{state=~"failed|stale"}
             or (
               hwmon_collector_state{state="denied"}
-              or hwmon_collector_state{state="unsupported", collector!~"server|process|delays|numa|cgroup|ipc"}
+              or hwmon_collector_state{state="unsupported", collector!~"server|model|process|neighbours|placement|delays|numa|cgroup|ipc"}
             ) and on (job, instance, collector) (
               last_over_time(hwmon_collector_state{state="ok"}[1h])
               or last_over_time(ALERTS{alertname="HwmonSourceBlind", alertstate="firing"}[1h])

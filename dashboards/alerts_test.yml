@@ -204,3 +204,21 @@ tests:
             exp_annotations:
               summary: "a: hwmon's source gpu has stopped working"
               description: Run hwmon check on the machine for the reason and the remedy.
+
+  - name: three deaths in a row are a loop, and one a day is not
+    interval: 1m
+    input_series:
+      - series: 'hwmon_server_crashes_total{job="hwmon", instance="a", server="llama"}'
+        values: 0x40 1x3 2x3 3x60
+      - series: 'hwmon_server_crashes_total{job="hwmon", instance="b", server="llama"}'
+        values: 7x40 8x70
+    alert_rule_test:
+      - {alertname: HwmonCrashLoop, eval_time: 47m, exp_alerts: []}
+      - alertname: HwmonCrashLoop
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {job: hwmon, instance: a, server: llama, severity: critical}
+            exp_annotations:
+              summary: "a: llama keeps crashing"
+              description: Run hwmon check on the machine for the signal, the cause and the last log lines.
+      - {alertname: HwmonCrashLoop, eval_time: 90m, exp_alerts: []}

@@ -1,5 +1,6 @@
 """Inference servers: those named in the configuration, or else those found running."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -8,6 +9,8 @@ from hwmon.collectors.base import Collector
 from hwmon.collectors.event import Event
 from hwmon.collectors.sample import Sample
 from hwmon.collectors.servers import events, metrics
+from hwmon.collectors.servers.events import End, RunEnded
+from hwmon.collectors.servers.metrics import CRASHES, LOADING
 from hwmon.collectors.view import ServerView
 
 if TYPE_CHECKING:
@@ -30,10 +33,17 @@ class ServerCollector(Collector):
         from hwmon.collectors.servers.watchlist import Watchlist
 
         self._watchlist = Watchlist(self.host)
+        self._crashes: Counter[str] = Counter()
 
     def collect(self) -> Iterator[Sample | Event]:
         assert self._watchlist
-        return self._watchlist.round(self.view)
+        for item in self._watchlist.round(self.view):
+            if isinstance(item, RunEnded) and item.end is End.CRASHED:
+                self._crashes[item.subject] += 1
+                yield CRASHES.sample(self._crashes[item.subject], item.subject)
+            elif isinstance(item, Sample) and item.metric is LOADING:  # each server has one
+                yield CRASHES.sample(self._crashes[item.labels[0]], *item.labels)
+            yield item
 
     def amend(self, view: ServerView) -> ServerView:
         if self._watchlist is None:

@@ -145,6 +145,24 @@ def _speed(board: Dashboard) -> None:
             MACHINE | {"severity": "Severity", "id": "Finding"},
             Value("Places", "none", highest_first=True),
         )
+    ).with_panel(
+        table(
+            "Who is furthest below their ceiling",
+            "The ten servers with the least speed for their model's bytes and their bandwidth. "
+            "Sound machines reach 40 to 90%. `hwmon explain` there says what would gain.",
+            f"bottomk(10, {lately('server_ceiling_share_ratio')})",
+            MACHINE | {"server": "Server"},
+            Value("Of ceiling", "percentunit", panels.OF_CEILING),
+            empty="Not measured",
+        )
+    ).with_panel(
+        table(
+            "Who has crashed",
+            "Deaths of a server in the last day, whether or not it came back.",
+            f"round(sum by (instance, server) (increase({now('server_crashes_total')}[1d]))) > 0",
+            MACHINE | {"server": "Server"},
+            Value("Crashes", "none", highest_first=True),
+        )
     )
 
 

@@ -1,38 +1,22 @@
 """One machine: an incident's story from top to bottom, then the other causes of slow decode."""
 
-import re
-
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 
-from . import panels
-from .panels import Line, chart, stat, table
-
-HERE = 'instance="$instance"'
-
-
-def now(metric: str) -> str:
-    return f"hwmon_{metric}{{{HERE}}}"
-
-
-def rate(metric: str) -> str:
-    return f"rate({now(metric + '_total')}[$__rate_interval])"
-
-
-def line(expr: str, legend: str, limit: bool = False, combine: str = "max") -> Line:
-    """One line for each legend, however many series lie behind it."""
-    labels = ", ".join(re.findall(r"{{(\w+)}}", legend))
-    return Line(f"{combine}{f' by ({labels}) ' if labels else ''}({expr})", legend, limit)
+from . import panels, server
+from .panels import chart, stat, table
+from .queries import HERE, line, now, rate
 
 
 def machine() -> Dashboard:
-    about = "Whether hot DIMMs are slowing inference on one machine, and if not, what is."
+    about = "Whether inference on one machine is as fast as it should be, and if not, why."
     board = (
         panels.board("hwmon: machine", panels.MACHINE_UID, about, ("Fleet", panels.FLEET_UID))
         .with_variable(panels.label_variable("instance", "Machine"))
         .annotation(panels.incidents("Critical", "red", f'{HERE}, severity="critical"'))
         .annotation(panels.incidents("Warnings", "orange", f'{HERE}, severity="warning"'))
     )
-    for section in (_verdict, _story, _cpu, _paging, _numa, _gpu, _sources):
+    sections = (_verdict, server.state, _story, server.work, _gpu, _cpu, _paging, _numa, _sources)
+    for section in sections:
         section(board)
     return board
 
@@ -125,8 +109,7 @@ def _story(board: Dashboard) -> None:
     for panel in (
         chart(
             "DIMM temperature",
-            "The throttle point is the one configured, else the one learned, else the lower of "
-            "the firmware's limit and 78 °C.",
+            "The throttle point is the one configured, else the one learned, else an assumed one.",
             "celsius",
             line(now("dimm_temperature_celsius"), "{{dimm}}"),
             line(now("dimm_throttle_point_celsius"), "throttle point", True, "min"),
@@ -219,8 +202,14 @@ def _cpu(board: Dashboard) -> None:
             line(now("process_worst_thread_wait_ratio"), "{{server}} run queue"),
             line(quota, "{{server}} quota"),
         ).axis_soft_max(0.1),
+        chart(
+            "Other work",
+            "CPUs' worth of time that goes to other programs. They share the memory's bandwidth.",
+            "short",
+            line(now("other_work_cpus"), "CPUs"),
+        ),
     ):
-        board.with_panel(panel)
+        board.with_panel(panel.span(6))
 
 
 def _paging(board: Dashboard) -> None:
@@ -262,6 +251,28 @@ def _gpu(board: Dashboard) -> None:
     board.with_row(Row("Cause: GPU"))
     for panel in (
         chart(
+            "GPU memory",
+            "Room to spare, with part of the model in RAM, is speed left unused.",
+            "bytes",
+            line(now("gpu_memory_used_bytes"), "GPU {{gpu}}"),
+            line(now("server_gpu_memory_bytes"), "held by {{server}}"),
+            line(now("gpu_memory_size_bytes"), "GPU {{gpu}} size", True),
+        ),
+        chart(
+            "GPU power",
+            "A healthy card at full load sits at its limit.",
+            "watt",
+            line(now("gpu_power_watts"), "GPU {{gpu}}"),
+            line(now("gpu_power_limit_watts"), "GPU {{gpu}} limit", True),
+        ),
+        chart(
+            "GPU clock",
+            "Far below its highest under load, a card is being held down.",
+            "hertz",
+            line(now("gpu_clock_hertz"), "GPU {{gpu}}"),
+            line(now("gpu_max_clock_hertz"), "GPU {{gpu}} highest", True),
+        ),
+        chart(
             "GPU temperature",
             "Each card's core, against the temperature at which the hardware slows it.",
             "celsius",
@@ -271,9 +282,10 @@ def _gpu(board: Dashboard) -> None:
         ),
         chart(
             "GPU utilisation",
-            "It falls when the cards wait for host memory.",
+            "It falls when the cards wait for host memory. Others are processes of no server.",
             "percentunit",
             line(now("gpu_utilization_ratio"), "GPU {{gpu}}"),
+            line(now("gpu_other_utilization_ratio"), "GPU {{gpu}} others"),
             width=6,
         ),
         chart(
@@ -285,10 +297,10 @@ def _gpu(board: Dashboard) -> None:
         ).max(1),
         chart(
             "PCIe lanes",
-            "Fewer lanes than card and slot allow, under load, points to a bad riser or seating.",
+            "Fewer lanes than the slot has, under load, points to a bad riser or seating.",
             "short",
             line(now("gpu_pcie_lanes"), "GPU {{gpu}}"),
-            line(now("gpu_pcie_max_lanes"), "GPU {{gpu}} at most", True),
+            line(now("gpu_pcie_slot_lanes"), "GPU {{gpu}} slot", True),
             width=6,
         ),
     ):

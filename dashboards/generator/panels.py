@@ -25,6 +25,7 @@ HEADROOM: Steps = ((None, "red"), (3, "orange"), (10, "green"))
 ETA: Steps = ((None, "red"), (120, "orange"), (300, "yellow"))
 THROTTLED: Steps = ((None, "text"), (0.0005, "red"))
 OF_BASELINE: Steps = ((None, "red"), (0.78, "orange"), (0.87, "green"))
+OF_CEILING: Steps = ((None, "orange"), (0.3, "text"))  # no sound machine was seen below this
 
 VERDICTS: Names = {
     0: ("OK", "green"),

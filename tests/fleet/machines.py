@@ -10,6 +10,7 @@ from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Denied
 from hwmon.collectors.process import cgroup
 from hwmon.collectors.registry import COLLECTORS
+from hwmon.collectors.servers import metrics as server
 from hwmon.config.settings import Settings
 from hwmon.daemon.http import HttpServer
 from hwmon.daemon.pipeline import Pipeline
@@ -56,6 +57,8 @@ class _Quota(Collector):
     def collect(self):
         elapsed = self.host.simulation.elapsed
         yield cgroup.QUOTA.sample(4, "llama")
+        yield series.CEILING_SHARE.sample(0.15, "llama")
+        yield server.CRASHES.sample(int(elapsed > KINDS["slow"][1] - 60), "llama")
         yield series.CATALOG["hwmon_cgroup_cpu_periods_total"].sample(10 * elapsed, "llama")
         throttled = series.CATALOG["hwmon_cgroup_cpu_throttled_periods_total"]
         yield throttled.sample(9 * max(elapsed - QUOTA_AT, 0), "llama")
@@ -75,13 +78,14 @@ class _TheRest(Collector):
     """A series of each declared metric of the sources that the demo lacks. Values mean nothing."""
 
     name, metrics = "synthetic", ()
-    SOURCES = ("cpu", "pressure", "process", "numa", "cgroup", "gpu")
+    SOURCES = ("cpu", "pressure", "process", "numa", "cgroup", "gpu", "server", "neighbours")
+    WORKED_OUT = (series.RESTARTS, series.TOKEN_BYTES, series.CEILING, series.CEILING_SHARE)
 
     def collect(self):
         if self.host.simulation.elapsed < 700:  # they look like faults, which hold up a baseline
             return
         declared = [m for c in COLLECTORS if c.name in self.SOURCES for m in c.metrics]
-        declared += [m for name, m in series.CATALOG.items() if "draft" in name]
+        declared += self.WORKED_OUT
         for metric in declared:
             value = self.host.simulation.elapsed if metric.is_counter else 1
             yield metric.sample(value, *("other" if n == "server" else "0" for n in metric.labels))
@@ -132,12 +136,12 @@ def _serve():
     for kind in ("throttling", "hot", "blind"):
         machine = Machine(kind, time.time() - KINDS[kind][1], [_TheRest] * (kind == "throttling"))
         list(machine.run(KINDS[kind][1]))
-        pipeline, server = Pipeline(machine.monitor, None), HttpServer(("127.0.0.1", 0))
+        pipeline, http = Pipeline(machine.monitor, None), HttpServer(("127.0.0.1", 0))
         machine.simulation.advance()
         pipeline.round()
-        server.start(pipeline.routes.answer)
+        http.start(pipeline.routes.answer)
         running.append((machine, pipeline))
-        addresses[kind] = f"127.0.0.1:{server.address[1]}"
+        addresses[kind] = f"127.0.0.1:{http.address[1]}"
     print(json.dumps(addresses), flush=True)
     for _ in sys.stdin:
         for machine, pipeline in running:

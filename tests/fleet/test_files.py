@@ -17,7 +17,19 @@ from tests.support.running import hwmon
 
 # The SDK takes any text for these, and Grafana shows an unknown unit as a suffix.
 TYPES = {"stat", "state-timeline", "table", "timeseries"}
-UNITS = {"Bps", "bytes", "celsius", "cps", "hertz", "none", "percentunit", "s", "short", "string"}
+UNITS = {
+    "Bps",
+    "bytes",
+    "celsius",
+    "cps",
+    "hertz",
+    "watt",
+    "none",
+    "percentunit",
+    "s",
+    "short",
+    "string",
+}
 
 
 def shipped(name):

@@ -49,6 +49,7 @@ def rows(tmp_path_factory):
         ("Who is throttling", ["throttling"]),
         ("Who will be next", ["hot"]),
         ("Who is slow, and why", ["throttling", "slow"]),
+        ("Who has crashed", ["slow"]),
         ("Who cannot see their DIMMs", ["blind"]),
         ("Who does not answer", ["down"]),
         ("Throttled share over time", ["throttling"]),
@@ -71,6 +72,11 @@ def test_each_slow_machine_has_its_own_cause(rows):
     causes |= dict.fromkeys(named("slow"), "cpu_quota")
     assert {row["instance"]: row["cause"] for row in slow} == causes
     assert all(0.4 < row["value"] < 0.7 for row in slow)
+
+
+def test_those_furthest_below_their_ceiling_come_first(rows):
+    furthest = sorted(rows("Who is furthest below their ceiling"), key=lambda row: row["value"])
+    assert {row["instance"] for row in furthest[:2]} == named("slow")
 
 
 def test_the_next_to_throttle_come_with_their_dimm_and_time(rows):
