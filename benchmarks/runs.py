@@ -3,6 +3,7 @@
 The real difference is a model with six layers in place of five: a fifth more to read for a token.
 """
 
+import os
 import statistics
 import sys
 import tempfile
@@ -13,18 +14,19 @@ from tests.support.llama import LlamaServer, make_model
 from tests.support.running import Daemon, eventually, free_port, hwmon_json
 
 LAYER_MB = 60
-REQUESTS, TOKENS = 6, 16
+REQUESTS, TOKENS = 8, 16
 SEEN_SECONDS = 20
 
 
 def launch(daemon, model, port):
     """One run. Returns the server's own figure for its speed."""
-    with LlamaServer(model, "--port", port, "--metrics", "-c", 512) as server:
+    with LlamaServer(model, "--port", port, "--metrics", "-c", 512, "-t", os.cpu_count()) as server:
         eventually(lambda: any(daemon.values("server_up", "server").values()), SEEN_SECONDS)
         replies = [server.complete(TOKENS, ignore_eos=True) for _ in range(REQUESTS)]
         counted = daemon.status()["time"] + 1  # for the daemon to poll once more
         eventually(lambda: daemon.status()["time"] > counted)
         server.process.terminate()
+        server.process.wait()
     eventually(lambda: not any(daemon.values("server_up", "server").values()), SEEN_SECONDS)
     return statistics.fmean(reply["timings"]["predicted_per_second"] for reply in replies)
 
@@ -63,9 +65,12 @@ def main(pairs=20):
         )
     wrong = sum(verdict in ("faster", "slower") for verdict in identical)
     right = different.count("faster")
+    unjudged = (identical + different).count("too_few_requests")
     print(f"identical pairs called different: {wrong} of {len(identical)}")
     print(f"real differences called: {right} of {len(different)}")
-    return wrong <= len(identical) / 20 and right >= 0.9 * len(different)
+    faults = sorted({id for run in runs if run["seconds_set_aside"] for id in run["findings"]})
+    print(f"pairs with too few requests: {unjudged}", *faults)
+    return not unjudged and wrong <= len(identical) / 20 and right >= 0.9 * len(different)
 
 
 if __name__ == "__main__":

@@ -126,6 +126,7 @@ def _with_totals(run: Run, event: RequestFinished) -> Run:
     return replace(
         run,
         requests=run.requests + event.requests,
+        depth_is_hidden=run.depth_is_hidden or event.depth is None or not event.depth_known,
         prefill_tokens=run.prefill_tokens + (event.prompt_tokens or 0) * prefilled,
         prefill_seconds=run.prefill_seconds + (event.prefill_seconds or 0) * prefilled,
         drafted=run.drafted + (event.drafted or 0),

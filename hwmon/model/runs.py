@@ -63,6 +63,7 @@ class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     requests: int = 0
     decode: tuple[Band, ...] = ()
+    depth_is_hidden: bool = False  # for some replies, only a lower bound of it was known
     set_aside: tuple[Band, ...] = ()  # decode under a fault
     faults: tuple[str, ...] = ()  # the findings for which it was set aside
     prefill_tokens: int = 0

@@ -24,12 +24,17 @@ def changes_between(a: Run, b: Run) -> list[Change]:
     ]
 
 
+def tuning_arguments(run: Run) -> list[str]:
+    """Without the one that only repeats the model's name."""
+    return [argument for argument in run.arguments if argument != f"--model {run.model}"]
+
+
 def _settings(run: Run) -> dict[str, str]:
     described = {"model": run.model, "quant": run.quant, "build": run.build, "server": run.kind}
     variables = (variable.partition("=") for variable in run.variables)
     return (
         {name: value for name, value in described.items() if value}
-        | _flags(run.arguments)
+        | _flags(tuning_arguments(run))
         | {name: value for name, _, value in variables}
     )
 

@@ -7,7 +7,7 @@ from typing import Any
 from hwmon.model import units
 from hwmon.model.runs import Run, rounded
 from hwmon.outputs.terminal.blocks import Block, Heading, Line, Span, Table, dim, section
-from hwmon.speed.changes import Change, changes_between, was_tried
+from hwmon.speed.changes import Change, changes_between, tuning_arguments, was_tried
 from hwmon.speed.comparison import LEAST_REQUESTS, Comparison, Estimate, Verdict, Zone
 
 NOTHING = "-"
@@ -51,7 +51,7 @@ def _speed(per_second: float | None) -> str:
 
 def _settings(run: Run, before: Run | None) -> Line:
     if before is None:
-        return " ".join((*run.variables, *run.arguments)) or dim("defaults")
+        return " ".join((*run.variables, *tuning_arguments(run))) or dim("defaults")
     changes = [_briefly(change) for change in changes_between(before, run)]
     if len(changes) > CHANGES_SHOWN:
         changes[CHANGES_SHOWN:] = [f"{len(changes) - CHANGES_SHOWN} more"]
@@ -116,6 +116,10 @@ def _interval(estimate: Estimate) -> str:
 
 
 def _verdict(a: Run, b: Run, result: Comparison) -> Line:
+    if result.with_faults:
+        return Span(
+            f"Too few requests free of faults to compare run {b.id} with run {a.id}.", "bold yellow"
+        )
     if result.estimate is None or result.speeds is None:
         return Span(f"Too few requests to compare run {b.id} with run {a.id}.", "bold yellow")
     size = f"{abs(result.estimate.ratio - 1):.0%}"
@@ -129,20 +133,22 @@ def _verdict(a: Run, b: Run, result: Comparison) -> Line:
 
 def _remarks(a: Run, b: Run, result: Comparison) -> Iterator[str]:
     of_a, of_b = result.requests
-    if result.estimate is None:
-        yield (
-            f"Each needs {LEAST_REQUESTS} at a depth and concurrency that the other has too; "
-            f"run {a.id} has {of_a} and run {b.id} has {of_b}. Send both the same prompts."
-        )
-    else:
+    if result.estimate:
         yield (
             f"The change is {_interval(result.estimate)} (95% interval), "
             f"from {of_a:,} and {of_b:,} measurements at like depth and concurrency."
+        )
+    elif not result.with_faults:
+        yield (
+            f"Each needs {LEAST_REQUESTS} at a depth and concurrency that the other has too; "
+            f"run {a.id} has {of_a} and run {b.id} has {of_b}. Send both the same prompts."
         )
     if result.verdict is Verdict.NO_CLEAR_DIFFERENCE:
         yield _why_unclear(result)
     if result.differs_by_depth:
         yield "The answer differs by depth: see below."
+    if a.depth_is_hidden or b.depth_is_hidden:
+        yield "The server did not show how deep each context was: this holds only for like prompts."
     for run in (a, b):
         if run.set_aside:
             time, faults = units.duration(run.seconds_set_aside), " and ".join(run.faults)

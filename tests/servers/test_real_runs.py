@@ -1,0 +1,43 @@
+"""Runs of a real llama-server, under a real daemon."""
+
+from tests.history.test_store import reading
+from tests.support.llama import LlamaServer
+from tests.support.running import Daemon, eventually, free_port, hwmon_json
+
+KEY = "a-key-that-must-not-be-stored"
+REPLIES = 4
+
+
+def test_two_launches_are_recorded_and_a_restart_of_hwmon_splits_neither(tmp_path, medium):
+    model, port, state = medium, free_port(), tmp_path / "state"
+
+    def watching():
+        return Daemon("--server", f"127.0.0.1:{port}", state_dir=state, config="interval: 0.5")
+
+    def runs():
+        with reading(state) as database:
+            return [run.document() for run in database.runs()]
+
+    def chat(server, launches):
+        eventually(lambda: len(runs()) == launches)
+        before = runs()[-1]["requests"]
+        replies = [server.complete(64, ignore_eos=True)["timings"] for _ in range(REPLIES)]
+        eventually(lambda: runs()[-1]["requests"] == before + REPLIES)
+        return replies
+
+    with LlamaServer(model, "--port", port, "--api-key", KEY, "-c", 512) as first:
+        with watching():
+            replies = chat(first, 1)
+        with watching():
+            replies += chat(first, 1)
+            first.process.terminate()
+            first.process.wait()
+            with LlamaServer(model, "--port", port, "-c", 1024) as second:
+                chat(second, 2)
+    a, b = runs()
+    assert (a["requests"], a["end"], a["model"]) == (2 * REPLIES, "stopped", model.name)
+    speeds = [reply["predicted_per_second"] for reply in replies]
+    assert 0.95 * min(speeds) <= a["decode_tokens_per_second"] <= 1.05 * max(speeds)
+    compared = hwmon_json("runs", a["id"], b["id"], "--state-dir", state)[1]
+    assert compared["changes"] == [{"name": "--ctx-size", "before": "512", "after": "1024"}]
+    assert KEY not in str(compared)
