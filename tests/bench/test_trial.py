@@ -74,6 +74,16 @@ def test_a_climb_too_fast_for_the_forecast_is_stopped_too():
     assert ending.reason.startswith("would throttle in about 10 s")
 
 
+def test_a_climb_that_a_fan_has_ended_holds():
+    ending, _, _ = play(lambda seconds: 45 + min(seconds, 24) / 2, 100)
+    assert ending == (Verdict.HOLDS, "levels off near 57 °C, 21 below the throttle point")
+
+
+def test_a_minute_of_a_slow_climb_never_passes_for_its_end():
+    endings = (play(climb(46, 81, 700), 60, noise=0.6, seed=seed)[0] for seed in range(60))
+    assert Verdict.HOLDS not in {ending.verdict for ending in endings}
+
+
 def test_a_fan_that_stops_near_the_end_is_not_averaged_away():
     ending, _, _ = play(lambda seconds: 55 + max(seconds - 830, 0) * 3 / 60, 900, 5)
     assert ending.verdict is not Verdict.HOLDS

@@ -7,18 +7,20 @@ fits must stay clear of the throttle point.
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hwmon.rules.memory import forecast
 from hwmon.rules.memory.forecast import Curve, Point
 
-# The longest that one curve describes is used: a fan that changes speed starts another.
+# One curve may describe only the last of the readings: a fan that changes speed starts another.
 WINDOWS_SECONDS = (600.0, 300.0, 120.0, 60.0)
 MOST_MISS_CELSIUS = 1.0  # of the latest readings, by a curve that describes them
 # How long a slope is taken to last. A DIMM's own time constant is a few minutes.
-HORIZON_SECONDS = 1000.0
+HORIZON_SECONDS = 900.0
 STANDARD_ERRORS = 2.0
+# Four standard deviations. A minute of noise can make a straight climb look as if it were ending.
+CONCEIVABLE_VARIANCES = 16.0
 FITTED_PARAMETERS = 3
 NEAR_ITS_END_CELSIUS = 5.0  # with more than this still to rise, where it ends is a guess
 
@@ -38,11 +40,19 @@ def outlook_of(
     readings = forecast.binned(forecast.without_strays(times, celsius))
     if len(readings) < forecast.LEAST_POINTS:
         return None
-    points, curves = _latest_curve(readings)
+    outlooks = [_outlook(*fitted, throttle_point) for fitted in _windows(readings)]
+    # The longest window says most about a climb. A shorter one may show that the climb is over.
+    tightest = min(outlooks, key=lambda outlook: outlook.at_worst)
+    return tightest if tightest.at_worst < throttle_point else outlooks[0]
+
+
+def _outlook(points: list[Point], curves: list[Curve], throttle_point: float) -> Outlook:
     best = min(curves, key=lambda curve: curve.error)
     variance = max(best.error / (len(points) - FITTED_PARAMETERS), forecast.LEAST_NOISE_CELSIUS**2)
-    most_error = best.error + forecast.PLAUSIBLE_VARIANCES * variance
-    plausible = [curve for curve in curves if curve.error <= most_error]
+    plausible, conceivable = (
+        [curve for curve in curves if curve.error <= best.error + variances * variance]
+        for variances in (forecast.PLAUSIBLE_VARIANCES, CONCEIVABLE_VARIANCES)
+    )
 
     # The steepest slope that noise could be hiding. It is what keeps a short test from passing.
     spread = len(points) * statistics.pvariance([seconds for seconds, _ in points])
@@ -52,7 +62,7 @@ def outlook_of(
     return Outlook(
         slope=best.slope,
         levels_off=levels_off if levels_off - best.level <= NEAR_ITS_END_CELSIUS else None,
-        at_worst=max(_end_of(curve, hidden_slope) for curve in plausible),
+        at_worst=max(_end_of(curve, hidden_slope) for curve in conceivable),
         likely_seconds=best.seconds_to(throttle_point) if is_rising else math.inf,
         latest_seconds=max(curve.seconds_to(throttle_point) for curve in plausible),
     )
@@ -62,16 +72,15 @@ def _end_of(curve: Curve, more_slope: float = 0.0) -> float:
     return curve.level + max(curve.slope + more_slope, 0) * min(curve.tau, HORIZON_SECONDS)
 
 
-def _latest_curve(readings: list[Point]) -> tuple[list[Point], list[Curve]]:
-    """The points to go by, and a fit to them for each time constant."""
-    for seconds in WINDOWS_SECONDS:
-        count = sum(when >= -seconds for when, _ in readings)
+def _windows(readings: list[Point]) -> Iterator[tuple[list[Point], list[Curve]]]:
+    """Each that one curve describes, and the shortest in any case; with a fit for each tau."""
+    counts = {sum(when >= -seconds for when, _ in readings) for seconds in WINDOWS_SECONDS}
+    for count in sorted(counts, reverse=True):
         points = readings[-max(count, forecast.LEAST_POINTS) :]
         curves = [forecast.fit(points, tau) for tau in forecast.TIME_CONSTANTS]
         best = min(curves, key=lambda curve: curve.error)
         when, latest = points[-1]
         misses_the_end = abs(best.level + best.slope * when - latest) > MOST_MISS_CELSIUS
         misses_the_rest = best.error / len(points) > forecast.MOST_NOISE_CELSIUS**2
-        if not (misses_the_end or misses_the_rest):
-            break
-    return points, curves
+        if count == min(counts) or not (misses_the_end or misses_the_rest):
+            yield points, curves
