@@ -69,7 +69,7 @@ class SteadyLoad:
         self._allowed_until = 0.0
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._run, name="load")
-        self._slices, self._sum_of_rates = 0, 0.0
+        self.seconds_run = self._bytes_read = 0.0
         self._error: Exception | None = None
         self._thread.start()
 
@@ -79,20 +79,18 @@ class SteadyLoad:
         self._allowed_until = time.monotonic() + seconds
 
     @property
-    def seconds_run(self) -> float:
-        return self._slices * SLICE_SECONDS
-
-    @property
     def bytes_per_second(self) -> float | None:
-        return self._sum_of_rates / self._slices if self._slices else None
+        return self._bytes_read / self.seconds_run if self.seconds_run else None
 
     def _run(self) -> None:
         widest = self._stream.kernels[0]
         try:
             while not self._ending.is_set():
-                if time.monotonic() < self._allowed_until:
+                if (began := time.monotonic()) < self._allowed_until:
                     rate = self._stream.read(self._lanes, widest, SLICE_SECONDS)
-                    self._slices, self._sum_of_rates = self._slices + 1, self._sum_of_rates + rate
+                    seconds = time.monotonic() - began
+                    self._bytes_read += rate * seconds
+                    self.seconds_run += seconds
                 else:
                     self._ending.wait(SLICE_SECONDS / 4)
         except Exception as error:

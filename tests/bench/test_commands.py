@@ -132,6 +132,17 @@ def test_burn_in_stops_at_a_hot_dimm_and_will_not_start_on_one(tree, state):
     assert json.loads(again.stdout)["last"]["summary"] == result["summary"]
 
 
+def test_burn_in_goes_by_a_daemons_readings_and_ends_when_it_dies(tree):
+    with Daemon("--root", tree.xeon(), "--interval", "0.5") as daemon:
+        eventually(lambda: daemon.values("dimm_throttle_point_celsius", "dimm"))
+        flags = ["--daemon", daemon.address, "--state-dir", daemon.state_dir]
+        with started(*BRIEFLY, "burn-in", *flags) as process:
+            eventually(lambda: daemon.values("load_test_running") == {(): 1}, 60)
+            daemon.process.kill()
+            out, _ = process.communicate()
+    assert process.returncode == 3 and out.endswith("cannot tell: lost sight of the DIMMs\n")
+
+
 def test_the_load_stops_by_itself_unless_its_permission_is_renewed():
     layout = read_layout(Host(), {psutil.Process().cpu_num()})
     with (
