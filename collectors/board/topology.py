@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Failed, Unsupported
 from hwmon.collectors.host.machine import Host
-from hwmon.collectors.sample import Metric, Sample
+from hwmon.collectors.sample import Metric, Sample, printable
 
 CPUS = "/sys/devices/system/cpu"
 NODES = "/sys/devices/system/node"
@@ -17,6 +17,8 @@ SOCKET_CPUS = Metric("hwmon_socket_cpus", "Online logical CPUs of a socket.", "s
 NODE_CPUS = Metric("hwmon_node_cpus", "Online logical CPUs of a NUMA node.", "node", "socket")
 NODE_MEMORY = Metric("hwmon_node_memory_bytes", "MemTotal of a NUMA node.", "node", "socket")
 BOOT = Metric("hwmon_boot_info", "Always 1. The label changes with each boot.", "boot")
+CPU = Metric("hwmon_cpu_info", "Always 1. The processor, as /proc/cpuinfo names it.", "model")
+KERNEL = Metric("hwmon_kernel_info", "Always 1. The kernel's release.", "release")
 
 
 class Node(NamedTuple):
@@ -71,7 +73,7 @@ def _node_cpus(host: Host, node: int) -> frozenset[int]:
 
 class TopologyCollector(Collector):
     name = "topology"
-    metrics = (SOCKET_CPUS, NODE_CPUS, NODE_MEMORY, BOOT)
+    metrics = (SOCKET_CPUS, NODE_CPUS, NODE_MEMORY, BOOT, CPU, KERNEL)
     period = 30.0
 
     def collect(self) -> Iterator[Sample]:
@@ -87,3 +89,7 @@ class TopologyCollector(Collector):
             yield from NODE_MEMORY.if_known(node.memory_bytes, number, label)
         if boot := self.host.optional("/proc/sys/kernel/random/boot_id"):
             yield BOOT.sample(1, re.sub("[^0-9a-z]", "", boot)[:32])
+        if model := self.host.cpu().name:
+            yield CPU.sample(1, printable(model))
+        if release := self.host.optional("/proc/sys/kernel/osrelease"):
+            yield KERNEL.sample(1, printable(release))

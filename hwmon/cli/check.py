@@ -29,7 +29,7 @@ def check(as_json: bool, window: float, verbose: bool, no_daemon: bool) -> int:
     if document is None:
         from hwmon.cli.look import look
 
-        snapshot, _ = look(window)
+        snapshot = look(window).whole
     else:
         snapshot = Snapshot.from_document(document)
     if as_json:

@@ -1,10 +1,15 @@
 import logging
 import time
+from typing import TYPE_CHECKING
 
 import click
 
 from hwmon.cli import options
 from hwmon.config import values
+
+if TYPE_CHECKING:
+    from hwmon.engine.monitor import Monitor
+    from hwmon.outputs.terminal.blocks import Block
 
 
 @click.command()
@@ -17,22 +22,26 @@ from hwmon.config import values
     help="Times real time.",
 )
 def demo(listen: tuple[str, int], speed: float) -> int:
-    """Play a simulated overheating incident, in about a minute.
+    """Play a simulated machine for about a minute: a server is tuned, and then overheats.
 
-    The readings are made up. The rules, the page and /metrics are the real ones.
+    The readings are made up. The rules, the advice, the page and /metrics are the real ones.
     """
     from hwmon.config.settings import Settings
     from hwmon.daemon.http import HttpServer
     from hwmon.daemon.pipeline import Pipeline
     from hwmon.daemon.signals import Signals
     from hwmon.engine import demo as story
+    from hwmon.engine import demo_tuning as tuning
     from hwmon.engine.monitor import Monitor
+    from hwmon.outputs.terminal import screen
 
     logging.basicConfig(level=logging.INFO, format="simulated: %(message)s")
     signals, server = Signals(), HttpServer(listen)
-    machine = story.Simulation(start=time.time() - story.STORY_SECONDS * (1 - 1 / speed))
+    length = tuning.TUNING_SECONDS + story.STORY_SECONDS
+    # It starts in the past, so that its clock has caught up with the real one when it ends.
+    machine = tuning.Tuning(start=time.time() - length * (1 - 1 / speed))
     settings = Settings(interval=story.STEP_SECONDS, acknowledge=("empty_channels",))
-    monitor = Monitor(story.SimulatedHost(machine), settings, story.COLLECTORS)
+    monitor = Monitor(story.SimulatedHost(machine), settings, tuning.COLLECTORS)
     monitor.origin = story.ORIGIN
     pipeline = Pipeline(monitor, state_dir=None, wake_loop=signals.wake)
     pipeline.round()
@@ -41,13 +50,36 @@ def demo(listen: tuple[str, int], speed: float) -> int:
     click.echo(f"A SIMULATED machine, at {speed:g} times real speed. Ctrl-C ends it.")
     click.echo(f"Open http://{address}/ or run: hwmon watch --daemon {address}")
     while not signals.stop:
-        if line := story.NARRATION.get(machine.elapsed):
-            click.echo(line)
-        pace = speed if machine.elapsed < story.STORY_SECONDS else 1
-        due = time.monotonic() + story.STEP_SECONDS / pace
+        if told := _narration(machine.elapsed, monitor):
+            click.echo()
+            screen.show(told)
+        due = time.monotonic() + story.STEP_SECONDS / (speed if machine.elapsed < length else 1)
         while not signals.stop and time.monotonic() < due:
             signals.sleep(due - time.monotonic())
             pipeline.beat()
         machine.advance()
         pipeline.round()
     return 0
+
+
+def _narration(elapsed: float, monitor: "Monitor") -> "list[Block]":
+    from hwmon.engine import demo as story
+    from hwmon.engine import demo_tuning as tuning
+    from hwmon.outputs.terminal import explain, runs
+    from hwmon.outputs.terminal.blocks import Span
+    from hwmon.speed.comparison import compare
+
+    def said(line: str) -> Span:
+        return Span(f"» {line}", "magenta")
+
+    if elapsed == tuning.RESTART_AT / 2:
+        advice = explain.advice_blocks(monitor.explain())
+        return [said("The owner wonders about the speed, and runs hwmon explain."), *advice]
+    if elapsed == tuning.RESTART_AT:
+        return [said(f"The owner restarts the server with -t {tuning.CORES}.")]
+    if elapsed == tuning.TUNING_SECONDS:
+        a, b = monitor.runs.recent()
+        compared = runs.comparison(a, b, compare(a, b), monitor.host.clock.wall())
+        return [said(f"Did it help? The owner runs hwmon runs {a.id} {b.id}."), *compared]
+    line = story.NARRATION.get(elapsed - tuning.TUNING_SECONDS)
+    return [said(line)] if line else []

@@ -1,4 +1,5 @@
 import json
+import os
 
 import click
 import msgspec
@@ -39,19 +40,31 @@ def explain(
     (--since). Exits as check does.
     """
     target = named_target(server, pid, unit)
+    must_sample = no_daemon or target is not None
+    # By itself --state-dir means its history, unless it holds only the result of hwmon bench.
+    is_past = period._replace(state_dir=None).is_given or (
+        period.state_dir is not None and not must_sample and _has_history(period.state_dir)
+    )
     document = None
-    if period.is_given:
-        replayed = period.replay()
-        snapshot, explanation = replayed.worst, replayed.explanation
-    elif document := ask_daemon("/api/v1/explain", no_daemon or target is not None):
+    if not (is_past or period.state_dir):
+        document = ask_daemon("/api/v1/explain", must_sample)
+    if document:
         snapshot = Snapshot.from_document(document)
         explanation = msgspec.convert(document, Explanation)
     else:
         from hwmon.cli.look import look
 
-        snapshot, explanation = look(window, target)
+        result = period.replay() if is_past else look(window, target, period.state_dir)
+        snapshot, explanation = result.worst, result.explanation
     if as_json:
         click.echo(json.dumps(document or explanation.document(snapshot)))
     else:
         screen.show(explain_blocks(snapshot, explanation))
     return EXIT_CODES[snapshot.status]
+
+
+def _has_history(state_dir: str) -> bool:
+    """A directory that is missing or closed counts too, so that the replay says what is wrong."""
+    from hwmon.history.database import FILE_NAME
+
+    return not os.access(state_dir, os.X_OK) or os.path.exists(os.path.join(state_dir, FILE_NAME))

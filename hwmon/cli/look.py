@@ -1,21 +1,40 @@
 """Sampling for a few seconds, for the commands that can do without a daemon."""
 
+import contextlib
 from dataclasses import replace
 
 from hwmon.cli.options import load_settings, open_host
 from hwmon.collectors.servers.target import Target
-from hwmon.engine import monitor
+from hwmon.config.settings import Settings
+from hwmon.engine.monitor import Monitor, sample_for
+from hwmon.engine.replay import Replay
 from hwmon.history import directory as state
-from hwmon.model.explanation import Explanation
-from hwmon.model.snapshot import Snapshot
+from hwmon.history.database import Database
+from hwmon.model.errors import UserError
+from hwmon.model.findings import Finding
+from hwmon.outputs import verdict
 
 
-def look(seconds: float, target: Target | None = None) -> tuple[Snapshot, Explanation]:
-    settings, host = load_settings(), open_host()
+def look(seconds: float, target: Target | None = None, state_dir: str | None = None) -> Replay:
+    """As a period of a single moment, which is both the whole of it and its worst."""
+    settings, host = load_settings(state_dir=state_dir), open_host()
     host.state_directories = state.possible_directories(settings, host.live)
     if target:
         settings = replace(settings, servers=(target,))
-    snapshot, explanation = monitor.look(
-        host, settings, seconds, state.recall_learned(settings, host.live)
-    )
-    return snapshot._replace(window=seconds), explanation
+    monitor = Monitor(host, settings, one_shot=True)
+    monitor.engine.learned = state.recall_learned(settings, host.live)
+    snapshot = sample_for(monitor, seconds)
+    recent = _stored_incidents(settings, snapshot.time) if host.state_directories else []
+    snapshot = snapshot._replace(window=seconds, recent=recent)
+    start = snapshot.time - seconds
+    return Replay(start, snapshot, snapshot, monitor.explain(), monitor.runs.recent())
+
+
+def _stored_incidents(settings: Settings, now: float) -> list[Finding]:
+    """What a daemon saw since yesterday, if it left a history that this user may read."""
+    try:
+        database = Database.for_reading(state.directory_for_reading(settings))
+        with contextlib.closing(database):
+            return verdict.since_yesterday(database.incidents(now - verdict.DAY_SECONDS), now)
+    except UserError:
+        return []

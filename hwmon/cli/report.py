@@ -1,30 +1,62 @@
 import contextlib
 import os
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
 from hwmon.cli import options
 from hwmon.cli.period import Period, period_options
+from hwmon.model.errors import UserError
+
+if TYPE_CHECKING:
+    from hwmon.engine.replay import Replay
+
+HTML_FILE = "hwmon-report.html"
+LOOK_SECONDS = 10  # as long as `hwmon explain` takes to time a server
 
 
 @click.command()
 @click.option(
+    "--format",
+    "form",
+    type=click.Choice(["html", "markdown"], case_sensitive=False),
+    default="html",
+    show_default=True,
+    help="Markdown is for pasting when you ask for help, and names no host, user or directory.",
+)
+@click.option(
     "-o",
     "--output",
     metavar="FILE",
-    help="[default: hwmon-report.html; or standard output, if redirected]",
+    help=f"[default: standard output; but {HTML_FILE} for HTML on a terminal]",
 )
 @period_options
 @options.config_option
-def report(output: str | None, period: Period) -> int:
-    """Write a past period, or a recording (FILE), as one HTML file."""
+@options.root_option
+def report(form: str, output: str | None, period: Period) -> int:
+    """Write a past period, or a recording (FILE), as one HTML file or as Markdown."""
+    if output and period.file and os.path.realpath(output) == os.path.realpath(period.file):
+        raise click.UsageError("The report would overwrite the recording.")
+    text = _html(period) if form == "html" else _markdown(period)
+    output = output or (HTML_FILE if form == "html" and sys.stdout.isatty() else "-")
+    with click.open_file(output, "wb") as file:
+        file.write(text.encode())
+    if output != "-":
+        click.echo(f"Wrote {output}", err=True)
+    return 0
+
+
+def _html(period: Period) -> str:
+    from hwmon.model.chart import Point
     from hwmon.outputs.timeline import Sketch, point_of, stored_points
     from hwmon.outputs.web import page
     from hwmon.rules.engine import Engine, Judgement
 
-    if output and period.file and os.path.realpath(output) == os.path.realpath(period.file):
-        raise click.UsageError("The report would overwrite the recording.")
+    def stored(start: float, end: float) -> list[Point]:
+        with contextlib.closing(period.database()) as database:
+            return Sketch(stored_points(database.chart(start, end)), end - start).points
+
     sketch = Sketch()
 
     def chart(engine: Engine, judgement: Judgement) -> None:
@@ -33,15 +65,32 @@ def report(output: str | None, period: Period) -> int:
             sketch.append(point_of(now, [*engine.history.samples(), *judgement.derived]))
 
     if result := period.review():
-        with contextlib.closing(period.database()) as database:
-            sketch = Sketch(stored_points(database.chart(result.start, result.whole.time)))
+        points = stored(result.start, result.whole.time)
+        past = page.Past(points, result.whole.findings, result.runs, stored)
     else:
-        result = period.replay(chart)
-    past = page.Past(sketch.points, result.whole.findings)
-    html = page.report(result.worst, result.whole, result.start, past)
-    output = output or ("hwmon-report.html" if sys.stdout.isatty() else "-")
-    with click.open_file(output, "wb") as file:
-        file.write(html.encode())
-    if output != "-":
-        click.echo(f"Wrote {output}", err=True)
-    return 0
+        result = _with_stored_runs(period.replay(chart), period)
+        past = page.Past(sketch.points, result.whole.findings, result.runs)
+    return page.report(result, past)
+
+
+def _markdown(period: Period) -> str:
+    """Whoever asks for help may never have run the daemon. Then hwmon looks for itself."""
+    from hwmon.cli.look import look
+    from hwmon.outputs import markdown
+
+    if period._replace(state_dir=None).is_given:
+        return markdown.report(period.review() or _with_stored_runs(period.replay(), period))
+    if options.shared("root") is None:
+        try:
+            return markdown.report(_with_stored_runs(period.replay(), period))
+        except UserError as error:
+            click.echo(f"hwmon: {error}. Sampling for {LOOK_SECONDS} s instead.", err=True)
+    return markdown.report(look(LOOK_SECONDS, state_dir=period.state_dir))
+
+
+def _with_stored_runs(result: "Replay", period: Period) -> "Replay":
+    """A replay knows only its own part of each run, and numbers them afresh."""
+    if period.file or period.prometheus:
+        return result
+    with contextlib.closing(period.database()) as database:
+        return result._replace(runs=list(database.runs(*period.bounds())))

@@ -36,6 +36,7 @@ class Pipeline:
         if self.store:
             now = monitor.host.clock.wall()
             self.routes.timeline.restore(self.store.chart(now - RECALL_SECONDS, now))
+            self.routes.stored_chart = self.store.chart
         self._take_up_history()
 
     def configure(self, settings: Settings) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from hwmon.collectors.health import Health
@@ -11,13 +11,17 @@ from hwmon.daemon.http import Accepts, Response, refusal
 from hwmon.engine.monitor import Monitor, Round
 from hwmon.history.incidents import join_interrupted
 from hwmon.model.chart import Point
+from hwmon.model.explanation import Explanation
 from hwmon.model.findings import Finding, Status
+from hwmon.model.runs import Run
 from hwmon.model.snapshot import Snapshot
 from hwmon.outputs.exposition import Exposition
-from hwmon.outputs.timeline import Timeline
+from hwmon.outputs.overview import Overview
+from hwmon.outputs.timeline import Sketch, Timeline, stored_points
 from hwmon.outputs.verdict import since_yesterday
 
 MAX_INCIDENTS = 200
+MAX_EXPLAINED_SERVERS = 8  # on the page; the sampling loop works each one out
 MAX_CACHED_REPLIES = 16  # a round; well above the routes and formats in real use
 LATE_SECONDS = 30.0  # the service's watchdog allows as long
 _LATE = Health("stale", "hwmon's sampling loop has stalled", "Restart hwmon.")
@@ -39,6 +43,7 @@ class Routes:
 
     def __init__(self, monitor: Monitor, errands: Errands) -> None:
         self.timeline = Timeline()
+        self.stored_chart: Callable[[float, float], Iterable[object]] = lambda start, end: ()
         self.incidents: deque[Finding] = deque(maxlen=MAX_INCIDENTS)
         self._monitor, self._errands = monitor, errands
         self._exposition = Exposition()
@@ -110,9 +115,17 @@ class Routes:
     def _page(self, last: Published, query: Mapping[str, str], _accepts: Accepts) -> Response:
         from hwmon.outputs.web import page
 
-        past = page.Past(last.points, join_interrupted(last.incidents))
-        html = page.live(last.snapshot, past, query.get("range", ""))
+        explanations, runs = self._errands.ask(self._about_servers)
+        past = page.Past(last.points, join_interrupted(last.incidents), runs, self._detail)
+        html = page.live(last.snapshot, explanations, past, query.get("range", ""))
         return Response(html.encode(), "text/html; charset=utf-8", headers=page.HEADERS)
+
+    def _about_servers(self) -> tuple[list[Explanation], list[Run]]:
+        servers = Overview(self.snapshot).servers[:MAX_EXPLAINED_SERVERS]
+        return [self._monitor.explain(each.name) for each in servers], self._monitor.runs.recent()
+
+    def _detail(self, start: float, end: float) -> list[Point]:
+        return Sketch(stored_points(self.stored_chart(start, end)), end - start).points
 
 
 def _stalled(time: float) -> Snapshot:

@@ -157,6 +157,11 @@ def look(
     """Sample for a short while, and return the verdict and its explanation."""
     monitor = Monitor(host, settings, collectors, one_shot=True)
     monitor.engine.learned = learned
+    return sample_for(monitor, seconds), monitor.explain()
+
+
+def sample_for(monitor: Monitor, seconds: float) -> Snapshot:
+    """Opens the monitor's sources, judges all their readings at once, and closes them."""
     monitor.sampler.open()
     try:
         start, rounds = time.monotonic(), max(3, round(seconds))
@@ -169,7 +174,6 @@ def look(
         while _awaits_a_rate(monitor, readings) and time.monotonic() < give_up:
             time.sleep(0.25)
             readings += monitor.sampler.round(1)
-        snapshot = monitor.judge(readings).snapshot
-        return snapshot, monitor.explain()
+        return monitor.judge(readings).snapshot
     finally:
         monitor.sampler.close()

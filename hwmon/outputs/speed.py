@@ -1,9 +1,18 @@
 """A server's explanation in words, for the terminal, the page and the Markdown report alike."""
 
+from typing import NamedTuple
+
 from hwmon.model import units
 from hwmon.model.explanation import Explanation, NoSpeed
-from hwmon.model.outlook import Verdict
+from hwmon.model.outlook import Basis, Ceiling, Evidence, Gain, Verdict
 
+VERDICTS = {
+    Verdict.DOWN: "down",
+    Verdict.SLOW: "slow",
+    Verdict.COULD_BE_FASTER: "could be faster",
+    Verdict.AS_EXPECTED: "as expected",
+    Verdict.CANNOT_JUDGE: "cannot judge",
+}
 _NO_SPEED = {
     NoSpeed.LOADING: "is loading its model",
     NoSpeed.DOWN: "is down",
@@ -12,10 +21,16 @@ _NO_SPEED = {
     NoSpeed.TOO_FEW_TOKENS: "is at work, but has not decoded steadily for long enough to be timed",
     NoSpeed.NOT_DECODING: "is not decoding",
 }
+_PLACEMENTS = {
+    Evidence.LOG: "Its log shows where the weights lie.",
+    Evidence.FLAGS: "Its flags show where the weights lie.",
+    Evidence.GPU_MEMORY: "Where the weights lie is inferred from the GPU memory that it holds.",
+    Evidence.NO_GPU: "It uses no GPU.",
+}
 
 
 def verdict_of(explanation: Explanation) -> Verdict:
-    """A daemon of version 1 sends none, and may call a server slow that has since died."""
+    """An older daemon sends none, and may call a server slow that has since died."""
     if explanation.why_no_speed is NoSpeed.DOWN:
         return Verdict.DOWN
     if explanation.slowdown and explanation.verdict is Verdict.CANNOT_JUDGE:
@@ -43,22 +58,80 @@ def against_baseline(explanation: Explanation) -> str:
 
 
 def statement(explanation: Explanation) -> str:
-    """The first sentence: what state the server is in."""
+    """The first sentence: the verdict, with the speed that it is about."""
     name, speed = explanation.server, latest_speed(explanation)
+    verdict = verdict_of(explanation)
     if name is None:
         return "No inference server was seen, so there is no speed to judge."
-    if verdict_of(explanation) is Verdict.DOWN:
+    if verdict is Verdict.DOWN:
         return f"{name} is down."
     if explanation.slowdown:
         return f"{name} is slow: {explanation.slowdown.summary}."
     if speed is None:
         return f"{name} {_NO_SPEED[explanation.why_no_speed or NoSpeed.NOT_DECODING]}."
-    figure = ", ".join(filter(None, (f"{units.speed(speed)} tokens/s", age(explanation))))
-    usual = f" ({against_baseline(explanation)})" if against_baseline(explanation) else ""
-    return f"{name}: {figure}{usual}."
+    figures = (f"{units.speed(speed)} tokens/s", age(explanation), against_baseline(explanation))
+    judged = {
+        Verdict.COULD_BE_FASTER: " could be faster",
+        Verdict.AS_EXPECTED: " is as fast as expected",
+    }.get(verdict, "")
+    return f"{name}{judged}: {', '.join(filter(None, figures))}."
 
 
 def would_show_later(explanation: Explanation) -> bool:
     """Whether there is no speed only because of when hwmon looked."""
     is_timing = explanation.why_no_speed not in (None, NoSpeed.UNREADABLE, NoSpeed.DOWN)
     return is_timing and not (latest_speed(explanation) or explanation.likeliest)
+
+
+def expected(gain: Gain) -> str:
+    return f"about {units.speed(gain.tokens_per_second)} tokens/s"
+
+
+def spread(gain: Gain) -> str:
+    return f"{units.speed(gain.low)} to {units.speed(gain.high)}"
+
+
+class Cost(NamedTuple):
+    """One part of the time that a token takes."""
+
+    name: str
+    time: str  # empty if it is not known
+    share: float | None  # of the token's time, if the server's speed is known
+    how: str
+
+
+def costs(ceiling: Ceiling) -> list[Cost]:
+    parts: list[tuple[str, float | None, str]] = []
+    for device in ceiling.devices:
+        how = f"reads {units.size(device.token_bytes)}"
+        if device.bytes_per_second:
+            basis = "measured" if device.basis is Basis.MEASURED else "in theory"
+            how += f" at {device.bytes_per_second / 1e9:,.0f} GB/s ({basis})"
+        parts.append(("RAM" if device.device == "ram" else device.device, device.seconds, how))
+    if ceiling.other_seconds is not None:
+        parts.append(("the rest", ceiling.other_seconds, "arithmetic and waiting"))
+    total = sum(seconds or 0 for _, seconds, _ in parts)
+    has_shares = ceiling.other_seconds is not None and total > 0
+    return [
+        Cost(
+            name,
+            "" if seconds is None else f"{1000 * seconds:.1f} ms",
+            seconds / total if has_shares and seconds is not None else None,
+            how,
+        )
+        for name, seconds, how in parts
+    ]
+
+
+def limit(ceiling: Ceiling) -> str:
+    """Empty where a bandwidth is not known."""
+    if ceiling.tokens_per_second is None:
+        return ""
+    figure = units.speed(ceiling.tokens_per_second)
+    if ceiling.low and ceiling.high:
+        figure = f"{units.speed(ceiling.low)} to {units.speed(ceiling.high)}"
+    return f"Reading alone would allow {figure} tokens/s: the ceiling."
+
+
+def placement(ceiling: Ceiling) -> str:
+    return _PLACEMENTS[ceiling.placement]

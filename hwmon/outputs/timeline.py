@@ -19,6 +19,7 @@ DETAILED_SECONDS = 1800  # the page's shortest range, for which every point is k
 TIERS = ((2 * 3600, 24), (86400, 240), (7 * 86400, 1920))
 POINTS_BETWEEN_THINNINGS = 200
 SKETCH_POINTS = 1500
+FINEST_STRETCH = 4.0
 _CHARTED = (
     *(dimm.TEMPERATURE, series.THROTTLE_POINT, series.THROTTLE_ETA, series.THROTTLED),
     *(latency.LATENCY, series.DECODE_SPEED, series.DECODE_BASELINE, gpu.TEMPERATURE),
@@ -110,10 +111,13 @@ class Timeline:
 class Sketch:
     """A period of any length, thinned evenly to about as many points as a chart can show."""
 
-    def __init__(self, points: Iterable[Point] = ()) -> None:
+    def __init__(self, points: Iterable[Point] = (), span: float = 0) -> None:
+        """`span` is the seconds that `points` cover. Knowing it saves thinning them many times."""
         self.points: list[Point] = []
-        self._stretch = 4.0
-        for point in points:
+        self._stretch = FINEST_STRETCH
+        while self._stretch * SKETCH_POINTS < span:
+            self._stretch *= 2
+        for point in thin(points, self._stretch) if self._stretch > FINEST_STRETCH else points:
             self.append(point)
 
     def is_due(self, time: float) -> bool:

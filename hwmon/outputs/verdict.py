@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from hwmon.collectors.health import Health
 from hwmon.model import units
 from hwmon.model.findings import Finding, Outcome, Severity
 from hwmon.model.snapshot import Snapshot
@@ -10,6 +11,7 @@ from hwmon.outputs import overview
 from hwmon.outputs.overview import Activity, Overview
 
 DAY_SECONDS = 86400
+RESTART_SECONDS = 120  # for hwmon to start again, and for a rule to be sure again
 MAX_NAMED_SERVERS = 3
 # An incident that ended in one of these ways was never seen to be over.
 UNPROVEN_ENDINGS = {
@@ -65,6 +67,11 @@ def lead(machine: Overview) -> Lead:
     return Lead(headline(snapshot), remedy, shows_blindness=True)
 
 
+def blindness(blind: Health) -> str:
+    """One line, for a view that leads with something else."""
+    return f"Not seen: {sentence(blind.reason)}"
+
+
 def is_incident(finding: Finding) -> bool:
     """Advice is a standing fact, not something that happened; but a slowdown always happened."""
     return finding.severity is not Severity.INFO or finding.id == "decode_slow"
@@ -104,7 +111,9 @@ def episodes(findings: Iterable[Finding]) -> list[Episode]:
         if finding.since > end:
             groups.append(group := [])
         group.append(finding)
-        latest[finding.id] = group, max(end, finding.until or float("inf"))
+        # After a restart of hwmon, the same trouble may be found under another of its subjects.
+        grace = RESTART_SECONDS if finding.outcome is Outcome.UNSEEN else 0
+        latest[finding.id] = group, max(end, (finding.until or float("inf")) + grace)
     return [_episode(group) for group in reversed(groups)]
 
 
@@ -120,9 +129,8 @@ def _episode(group: list[Finding]) -> Episode:
 
 
 def gravest(found: Iterable[Episode], count: int) -> list[Episode]:
-    """The most severe, and among equals the newest; newest first."""
-    chosen = sorted(found, key=lambda episode: (episode.worst.rank, episode.since))[-count:]
-    return sorted(chosen, key=lambda episode: -episode.since)
+    """The most severe first, and among equals the newest."""
+    return sorted(found, key=lambda episode: (-episode.worst.rank, -episode.since))[:count]
 
 
 def clock_time(moment: float, now: float) -> str:

@@ -1,30 +1,42 @@
-"""Headless Chromium."""
+"""The installed Chromium, headless, driven by Playwright."""
 
-import os
-import subprocess
-import tempfile
+import contextlib
 
+import pytest
+
+from hwmon.daemon.http import HttpServer, refusal
 from tests.support.tools import require_tool
 
-_QUIET = (
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update", "--hide-scrollbars"),
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-)
+DESKTOP = {"viewport": {"width": 1000, "height": 900}}
+PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
+PATIENCE_MS = 60_000  # only bounds a failure
 
 
-def browse(url, *flags):
-    """The page's DOM after its scripts have run for a while, and what it said on the console."""
-    browser = require_tool("chromium", "chromium-browser", "google-chrome")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        command = [browser, *_QUIET, f"--user-data-dir={profile}", "--enable-logging=stderr"]
-        command += (
-            ["--no-sandbox"] if os.geteuid() == 0 else []
-        )  # it will not start as root otherwise
-        command += ["--virtual-time-budget=5000", "--dump-dom", *flags, url]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=180, check=True)
-    return result.stdout, [
-        line
-        for line in result.stderr.splitlines()
-        if ":CONSOLE" in line and "source: chrome:" not in line
-    ]
+@contextlib.contextmanager
+def chromium():
+    playwright = pytest.importorskip("playwright.sync_api")
+    program = require_tool("chromium", "chromium-browser", "google-chrome")
+    playwright.expect.set_options(timeout=PATIENCE_MS)
+    with playwright.sync_playwright() as driver:
+        only_here = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = driver.chromium.launch(executable_path=program, args=[only_here])
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+class Site:
+    """A story's routes, served on a free port. Set `is_away` to play a daemon that has gone."""
+
+    def __init__(self, story):
+        self.story, self.is_away = story, False
+        server = HttpServer(("127.0.0.1", 0))
+        server.start(self._answer)
+        self.url = f"http://127.0.0.1:{server.address[1]}/"
+
+    def _answer(self, path, query, accepts):
+        if self.is_away:
+            return refusal(503)
+        with self.story.turn:
+            return self.story.pipeline.routes.answer(path, query, accepts)

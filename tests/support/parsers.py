@@ -32,6 +32,7 @@ from hwmon.engine.replay import replay
 from hwmon.history.recordings import reader
 from hwmon.history.recordings.spool import open_spool
 from hwmon.model.errors import UserError
+from hwmon.outputs import markdown
 from hwmon.outputs.web import page
 from tests.support import firmware, headers, setups, stored_parsers
 from tests.support.bench import read
@@ -148,7 +149,8 @@ def _recording(data):
     json.dumps(
         [result.whole.document(), result.explanation.document(result.worst)], allow_nan=False
     )
-    page.report(result.worst, result.whole, result.start, page.Past([], result.whole.findings))
+    page.report(result, page.Past([], result.whole.findings, result.runs))
+    markdown.report(result)
 
 
 def _configuration(data):

@@ -1,5 +1,7 @@
 """The demo's simulated incident, run through the daemon's pipeline without waiting."""
 
+import threading
+
 from hwmon.config.settings import Settings
 from hwmon.daemon.pipeline import Pipeline
 from hwmon.engine import demo
@@ -9,19 +11,29 @@ from tests.support.running import eventually
 
 
 class Story:
-    def __init__(self, state_dir=None, collectors=demo.COLLECTORS, start=START, **settings):
-        self.machine = demo.Simulation(start)
+    def __init__(
+        self, state_dir=None, collectors=demo.COLLECTORS, start=START, machine=None, **settings
+    ):
+        self.machine = machine or demo.Simulation(start)
         settings = Settings(interval=demo.STEP_SECONDS, **settings)
         monitor = Monitor(demo.SimulatedHost(self.machine), settings, collectors)
         monitor.origin = demo.ORIGIN
         self.pipeline = Pipeline(monitor, state_dir and str(state_dir))
         self.raised = []
+        self.turn = threading.Lock()  # there is no loop to run errands, so a request takes this
 
     def play_to(self, seconds):
         while self.machine.elapsed < seconds:
-            self.machine.advance()
-            self.raised += self.pipeline.round().opened
+            with self.turn:
+                self.machine.advance()
+                self.raised += self.pipeline.round().opened
             eventually(
                 lambda: not (self.pipeline.store and self.pipeline.store.backlog), pause=0.001
             )
         return self
+
+    def skip(self, seconds):
+        """As if hwmon had been suspended for that long, and had then watched for a minute."""
+        with self.turn:
+            self.machine.elapsed += seconds
+        return self.play_to(self.machine.elapsed + 60)

@@ -1,37 +1,105 @@
 """What `hwmon explain` prints: the verdict, what to do about it, and then the reasoning."""
 
+from collections.abc import Sequence
+
 from hwmon.model import units
 from hwmon.model.explanation import Explanation, Unchecked
+from hwmon.model.outlook import Gain, Verdict
 from hwmon.model.snapshot import Snapshot
 from hwmon.outputs import speed, verdict
 from hwmon.outputs.terminal import parts
-from hwmon.outputs.terminal.blocks import Block, Heading, Line, Table, bold, dim, section
+from hwmon.outputs.terminal.blocks import Block, Heading, Line, Span, Table, bold, dim, section
+
+COLOURS = {
+    Verdict.DOWN: "red",
+    Verdict.SLOW: "yellow",
+    Verdict.COULD_BE_FASTER: "cyan",
+    Verdict.AS_EXPECTED: "green",
+}
+BAR_COLUMNS = 12
 
 
 def explain_blocks(snapshot: Snapshot, explanation: Explanation) -> list[Block]:
     """Of the snapshot, only its heading is used: that is all that a daemon sends with this."""
-    blocks: list[Block] = [bold(speed.statement(explanation))]
-    if speed.would_show_later(explanation) and not snapshot.origin:
-        blocks.append("Run this while the server is answering a request.")
-    if snapshot.origin:
-        blocks.append(dim(f"As of {units.local_time(snapshot.time)}, in {snapshot.origin}."))
-    if cause := explanation.likeliest:
-        blocks += [Heading(f"Likeliest cause: {explanation.cause}"), *parts.finding_in_full(cause)]
-    if ratio := explanation.instructions_per_cycle:
-        blocks += ["", f"It runs {ratio:.2f} instructions a cycle; waiting for memory lowers that."]
+    blindness: list[Block] = ["", dim(verdict.blindness(snapshot.blind))] if snapshot.blind else []
     return [
-        *blocks,
+        *_verdict(snapshot, explanation),
+        *_cause(explanation),
+        *_gains(explanation.gains),
+        *_costs(explanation),
         *section("Other suspects, likeliest first", parts.finding_rows(explanation.suspects)),
         *section("Ruled out", [[each.suspect, each.figure] for each in explanation.ruled_out]),
         *_unchecked(explanation.unchecked),
+        *blindness,
     ]
 
 
-def _unchecked(suspects: tuple[Unchecked, ...]) -> list[Block]:
+def advice_blocks(explanation: Explanation) -> list[Block]:
+    """Only the part about how fast it could be."""
+    return [_statement(explanation), *_gains(explanation.gains), *_costs(explanation)]
+
+
+def _statement(explanation: Explanation) -> Span:
+    colour = COLOURS.get(speed.verdict_of(explanation), "")
+    return Span(speed.statement(explanation), f"bold {colour}")
+
+
+def _verdict(snapshot: Snapshot, explanation: Explanation) -> list[Block]:
+    blocks: list[Block] = [_statement(explanation)]
+    if speed.would_show_later(explanation):
+        if not snapshot.origin:
+            blocks.append("Run this while the server is answering a request.")
+    elif explanation.server and explanation.verdict_reason:
+        blocks.append(explanation.verdict_reason)
+    if snapshot.origin:
+        blocks.append(dim(f"As of {units.local_time(snapshot.time)}, in {snapshot.origin}."))
+    return blocks
+
+
+def _cause(explanation: Explanation) -> list[Block]:
+    if explanation.likeliest is None:
+        return []
+    heading = Heading(f"Likeliest cause: {explanation.cause}")
+    return [heading, *parts.finding_in_full(explanation.likeliest)]
+
+
+def _gains(gains: Sequence[Gain]) -> list[Block]:
+    rows: list[list[Line]] = []
+    for number, gain in enumerate(gains, 1):
+        result = (Span(speed.expected(gain), "bold green"), dim(f" ({speed.spread(gain)})"))
+        rows += [[f"{number}.", verdict.sentence(gain.change)], ["", ("Expect ", *result)]]
+    return [Heading("What would make it faster"), Table(rows, gap=1)] if rows else []
+
+
+def _costs(explanation: Explanation) -> list[Block]:
+    ceiling, cycle = explanation.ceiling, explanation.instructions_per_cycle
+    rows: list[list[Line]] = []
+    notes = []
+    if ceiling:
+        for cost in speed.costs(ceiling):
+            bar = Span("█" * round(BAR_COLUMNS * (cost.share or 0)), "blue")
+            rows.append([cost.name, cost.time or "unknown", bar, cost.how])
+        notes += [speed.limit(ceiling), speed.placement(ceiling), explanation.hint]
+    if cycle:
+        notes.append(f"It runs {cycle:.2f} instructions a cycle; waiting for memory lowers that.")
+    if not (rows or notes):
+        return []
+    return [
+        Heading("Where a token's time goes"),
+        Table(rows, right=(1,)),
+        Table([[dim(note)] for note in notes if note]),
+    ]
+
+
+def _unchecked(suspects: Sequence[Unchecked]) -> list[Block]:
+    """Each reason is given once, however many suspects it leaves unchecked."""
+    by_reason: dict[tuple[str, str], list[str]] = {}
+    for each in suspects:
+        if not each.absent:
+            by_reason.setdefault((each.reason, each.remedy), []).append(each.suspect)
     rows: list[list[Line]] = [
-        [each.suspect, (verdict.sentence(each.reason), dim(f" {each.remedy}"))]
-        for each in suspects
-        if not each.absent
+        [(bold("; ".join(names)), f": {verdict.sentence(reason)} ", dim(remedy))]
+        for (reason, remedy), names in by_reason.items()
     ]
     absent = "; ".join(each.suspect for each in suspects if each.absent)
     folded = [[dim(f"Nothing here measures: {absent}.")]] if absent else []

@@ -28,7 +28,7 @@ def table(runs: Sequence[Run], older: int, now: float) -> list[Block]:
                 str(run.id),
                 units.local_time(run.since, "%b %d %H:%M"),
                 run.model or run.server,
-                _settings(run, previous.get(run.model)),
+                settings(run, previous.get(run.model)),
                 f"{run.requests:,}",
                 Span(_speed(run.decode_speed), "bold"),
                 _speed(run.prefill_speed),
@@ -49,7 +49,7 @@ def _speed(per_second: float | None) -> str:
     return NOTHING if per_second is None else units.speed(per_second)
 
 
-def _settings(run: Run, before: Run | None) -> Line:
+def settings(run: Run, before: Run | None) -> Line:
     if before is None:
         return " ".join((*run.variables, *tuning_arguments(run))) or dim("defaults")
     changes = [_briefly(change) for change in changes_between(before, run)]

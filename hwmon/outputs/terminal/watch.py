@@ -51,7 +51,7 @@ def frame(snapshot: Snapshot, points: Sequence[Point], width: int) -> list[Block
     if lead.remedy:
         blocks.append(lead.remedy)
     if snapshot.blind and not lead.shows_blindness:
-        blocks.append(Unbroken(dim(snapshot.blind.reason)))
+        blocks.append(Unbroken(dim(verdict.blindness(snapshot.blind))))
     broken = [
         f"{name} ({source.state})"
         for name, source in snapshot.collectors.items()

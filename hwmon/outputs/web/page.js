@@ -126,10 +126,11 @@ for (const type of ["pointermove", "pointerdown"]) {
     showReading();
   });
 }
-addEventListener("scroll", () => {
-  pointer = null;
+addEventListener("pointercancel", () => {
+  pointer = null; // the finger has begun to scroll
   showReading();
 });
+addEventListener("scroll", showReading);
 if (offline) {
   setTimeout(keepFresh, REFRESH_MS);
   document.addEventListener("visibilitychange", () => document.hidden || refresh());

@@ -1,19 +1,25 @@
 """The page at `/`, and the same view as a report. One file that fetches nothing from outside."""
 
 import os
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from hwmon.model.chart import Point
+from hwmon.model.explanation import Explanation
 from hwmon.model.findings import Finding
+from hwmon.model.runs import Run
 from hwmon.model.snapshot import Snapshot
 from hwmon.outputs import overview, timeline, verdict
 from hwmon.outputs.overview import Overview
-from hwmon.outputs.web import charts, dimm_map, ranges
+from hwmon.outputs.verdict import Episode
+from hwmon.outputs.web import charts, dimm_map, ranges, run_list
 from hwmon.outputs.web.axis import Axis
 from hwmon.outputs.web.charts import Charts
 from hwmon.outputs.web.ranges import Range
 from hwmon.outputs.web.rendering import POLICY, render
+
+if TYPE_CHECKING:  # the daemon has no need to load the readers of recordings
+    from hwmon.engine.replay import Replay
 
 HEADERS = (f"Content-Security-Policy: {POLICY}",)
 MAX_LISTED = 60  # incidents
@@ -28,11 +34,14 @@ def _nothing_stored(start: float, end: float) -> Sequence[Point]:
 class Past(NamedTuple):
     points: Sequence[Point]
     incidents: Sequence[Finding]  # ended or open, each as at its worst
+    runs: Sequence[Run] = ()  # oldest first
     # The points between two times, in more detail than `points` keeps of the distant past.
     detail: Callable[[float, float], Sequence[Point]] = _nothing_stored
 
 
-def live(snapshot: Snapshot, past: Past, range_name: str) -> str:
+def live(
+    snapshot: Snapshot, explanations: Iterable[Explanation], past: Past, range_name: str
+) -> str:
     now, machine = snapshot.time, Overview(snapshot)
     shown = Range.parse(range_name, now)
     listed_from = now - ranges.NAMED["7d"]
@@ -40,20 +49,20 @@ def live(snapshot: Snapshot, past: Past, range_name: str) -> str:
     recent = verdict.episodes(verdict.since_yesterday(past.incidents, now))
     return render(
         "live.html",
-        **_present(machine),
+        **_present(machine, explanations),
         where="demo" if machine.values(overview.SIMULATED) else os.uname().nodename,
         recent=verdict.gravest(recent, MAX_RECENT),
         recent_count=len(recent),
         range=shown,
         range_names=ranges.NAMED,
         charts=_charts(past, shown, timeline.stretch_at(now - shown.start), shown.end == now),
-        episodes=verdict.gravest(episodes, MAX_LISTED),
-        episode_count=len(episodes),
+        **_lists(episodes, past.runs, now),
     )
 
 
-def report(worst: Snapshot, whole: Snapshot, start: float, past: Past) -> str:
+def report(result: "Replay", past: Past) -> str:
     """The verdict and the map are of the period's worst moment."""
+    start, whole = result.start, result.whole
     episodes = verdict.episodes(past.incidents)
     zooms = {}
     for episode in verdict.gravest(episodes, MAX_ZOOMS):
@@ -62,23 +71,32 @@ def report(worst: Snapshot, whole: Snapshot, start: float, past: Past) -> str:
             zooms[zoom.name] = drawn
     return render(
         "report.html",
-        **_present(Overview(worst)),
+        **_present(Overview(result.worst), [result.explanation]),
         whole=whole,
         start=start,
         charts=_charts(past, Range(ranges.DEFAULT, start, whole.time)),
         zooms=zooms,
-        episodes=verdict.gravest(episodes, MAX_LISTED),
-        episode_count=len(episodes),
+        **_lists(episodes, past.runs, whole.time),
     )
 
 
-def _present(machine: Overview) -> dict[str, object]:
+def _lists(episodes: list[Episode], runs: Sequence[Run], now: float) -> dict[str, object]:
+    listed = verdict.gravest(episodes, MAX_LISTED)
+    return {
+        "episodes": sorted(listed, key=lambda episode: -episode.since),
+        "episode_count": len(episodes),
+        "runs": run_list.rows(runs, now),
+    }
+
+
+def _present(machine: Overview, explanations: Iterable[Explanation]) -> dict[str, object]:
     by_kind: dict[str, list[Finding]] = {}
     for finding in machine.snapshot.findings:
         by_kind.setdefault(finding.id, []).append(finding)
     return {
         "snapshot": machine.snapshot,
         "machine": machine,
+        "explanations": {each.server: each for each in explanations},
         "lead": verdict.lead(machine),
         "findings_by_kind": by_kind.values(),
         "banks": dimm_map.banks(machine),
@@ -97,5 +115,10 @@ def _charts(
         return None
     axis = Axis(points[0].time, shown.end)
     return charts.lay_out(
-        points, axis, past.incidents, is_present=is_present, longest_gap=2 * stretch
+        points,
+        axis,
+        past.incidents,
+        run_list.restarts(past.runs),
+        is_present=is_present,
+        longest_gap=2 * stretch,
     )

@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 
 from hwmon import __version__
 from hwmon.model import units
-from hwmon.outputs import verdict
+from hwmon.outputs import speed, verdict
 from hwmon.outputs.web import axis, dimm_map, ranges
 
 _HERE = Path(__file__).parent
@@ -57,6 +57,8 @@ _TEMPLATES.filters |= {
 }
 _TEMPLATES.globals |= {
     "version": __version__,
+    "speed": speed,
+    "blindness": verdict.blindness,
     "policy": POLICY,
     "script": Markup(_SCRIPT),
     "style": Markup((_HERE / "page.css").read_text("utf-8")),

@@ -1,0 +1,182 @@
+"""`hwmon report --format markdown`: what to paste when asking for help.
+
+It is meant for a public forum, so every text from the machine goes through `_Writer`, which takes
+out names and paths, and leaves no markup in it.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from hwmon import __version__
+from hwmon.collectors.board import inventory, topology
+from hwmon.collectors.sample import printable
+from hwmon.engine.replay import Replay
+from hwmon.model import units
+from hwmon.model.explanation import Explanation
+from hwmon.model.runs import Run
+from hwmon.outputs import anonymous, speed, verdict
+from hwmon.outputs.overview import Overview
+from hwmon.outputs.terminal.runs import ending
+from hwmon.outputs.terminal.screen import plain
+
+MAX_RUNS, MAX_EPISODES, MAX_GAINS = 6, 12, 3  # so that it fits a forum's post
+MAX_TEXT_LENGTH = 1000
+NOT_KNOWN = "not known"
+# What Markdown or a forum acts on: markup, mentions and references. An underscore inside a word
+# does nothing, and is left to be read.
+_ACTIVE = re.compile(r"[\\`*\[\]<>|&~#@!$]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])")
+
+
+class _Writer:
+    def __init__(self, names: Mapping[str, str]) -> None:
+        self._names = names
+
+    def _clean(self, text: str) -> str:
+        return anonymous.anonymous(printable(text, MAX_TEXT_LENGTH), self._names)
+
+    def text(self, text: str) -> str:
+        return _ACTIVE.sub(r"\\\g<0>", self._clean(text))
+
+    def code(self, text: str) -> str:
+        """For a name or a flag. A backtick would end the span, and a bar the table's cell."""
+        inside = self._clean(text).replace("`", "'").replace("|", "\N{BROKEN BAR}")
+        return f"`{inside}`" if inside else ""
+
+    def advice(self, text: str) -> str:
+        """hwmon's own, whose `commands` hold no outside text and must stay as they are."""
+        pieces = printable(text, MAX_TEXT_LENGTH).split("`")
+        return " ".join(
+            f"`{piece}`" if number % 2 else self.text(piece) for number, piece in enumerate(pieces)
+        ).replace("` .", "`.")
+
+
+def report(result: Replay) -> str:
+    whole, machine = result.whole, Overview(result.whole)
+    servers = [
+        *(server.name for server in (*machine.servers, *Overview(result.worst).servers)),
+        *(run.server for run in result.runs),
+        *filter(None, [result.explanation.server]),
+    ]
+    write = _Writer(anonymous.local_names() | anonymous.server_names(servers))
+    length = units.duration(whole.time - result.start)
+    sections = (
+        [f"**hwmon {__version__}: {whole.status.upper()}**, over {length}"],
+        _table("Machine", ("", ""), list(_machine(machine, write))),
+        _servers(machine, result.runs, write),
+        _speed(result.explanation, write),
+        _findings(result, write),
+    )
+    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+
+
+def _table(title: str, titles: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    lines = (titles, ["---"] * len(titles), *rows)
+    return [f"### {title}", "", *(f"| {' | '.join(cells)} |" for cells in lines)] if rows else []
+
+
+def _machine(machine: Overview, write: _Writer) -> Iterator[tuple[str, str]]:
+    cpu = write.text(", ".join(model for (model,) in machine.values(topology.CPU))) or NOT_KNOWN
+    if sockets := machine.values(topology.SOCKET_CPUS):
+        cpu += f"; {units.count_of(len(sockets), 'socket')}"
+        cpu += f", {units.count_of(sum(sockets.values()), 'logical CPU')}"
+    yield "CPU", cpu
+    if nodes := machine.values(topology.NODE_MEMORY):
+        yield "RAM", f"{units.size(sum(nodes.values()))}, {units.count_of(len(nodes), 'NUMA node')}"
+    yield "DIMMs", "; ".join(_dimms(machine, write)) or NOT_KNOWN
+    for card in machine.gpus:
+        size = f", {units.size(card.memory_size)}" if card.memory_size else ""
+        limit = f", limit {card.watts_limit:.0f} W" if card.watts_limit else ""
+        yield write.text(f"GPU {card.number}"), write.text(card.model) + size + limit
+    if not machine.gpus:
+        yield "GPUs", "none seen"
+    kernels = [release for (release,) in machine.values(topology.KERNEL)]
+    yield "Kernel", write.code(", ".join(kernels)) or NOT_KNOWN
+
+
+def _dimms(machine: Overview, write: _Writer) -> Iterator[str]:
+    sizes, speeds = machine.values(inventory.SIZE), machine.values(inventory.SPEED)
+    rated = machine.values(inventory.RATED_SPEED)
+    kinds: Counter[str] = Counter()
+    for locator, socket, technology, part, *_ in machine.values(inventory.INFO):
+        slot = (locator, socket)
+        words = [
+            units.size(sizes[slot]) if slot in sizes else "",
+            write.text(technology),
+            write.code(part),
+            f"at {speeds[slot] / 1e6:.0f} MT/s" if slot in speeds else "",
+            f"(rated {rated[slot] / 1e6:.0f})" if slot in rated else "",
+        ]
+        kinds[" ".join(filter(None, words))] += 1
+    yield from (f"{count} x {kind}" for kind, count in kinds.items())
+    channels, filled = machine.values(inventory.CHANNELS), machine.values(inventory.FILLED_CHANNELS)
+    if channels and filled:
+        yield f"{filled[()]:.0f} of {channels[()]:.0f} channels filled"
+    if judged := machine.judged_dimms:
+        yield f"{len(judged)} read, the hottest last at {max(d.celsius for d in judged):.0f} °C"
+
+
+def _servers(machine: Overview, runs: Sequence[Run], write: _Writer) -> list[str]:
+    rows = [
+        (
+            write.text(run.server) + f", run {run.id}",
+            write.text(run.kind) + " " + write.code(run.build),
+            write.code(run.model.rpartition("/")[2]) + " " + write.text(run.quant),
+            write.code(" ".join((*run.variables, *run.arguments))) or "defaults",
+            _figure(run.decode_speed),
+            _figure(run.prefill_speed),
+            plain([ending(run, machine.snapshot.time)]),
+        )
+        for run in runs[-MAX_RUNS:]
+    ]
+    # A recording from an older hwmon has servers, but no runs.
+    for server in machine.servers:
+        if all(run.server != server.name for run in runs):
+            name, model = write.text(server.name), write.code(server.model.rpartition("/")[2])
+            rows.append((name, "", model, NOT_KNOWN, _figure(server.speed), "", server.doing))
+    titles = ("Server", "Build", "Model", "Flags", "Decode, tokens/s", "Prefill", "State")
+    return _table("Servers", titles, rows)
+
+
+def _figure(per_second: float | None) -> str:
+    return "" if per_second is None else units.speed(per_second)
+
+
+def _speed(explanation: Explanation, write: _Writer) -> list[str]:
+    summary = f"{speed.statement(explanation)} {explanation.verdict_reason}"
+    # A word first, so that no name can begin a list or a heading.
+    lines = ["### Speed", "", f"Verdict: {write.text(summary)}", ""]
+    if ceiling := explanation.ceiling:
+        for cost in speed.costs(ceiling):
+            time = f", {cost.time} a token" if cost.time else ""
+            lines.append(f"- {write.text(cost.name)}: {cost.how}{time}")
+        lines.append(f"- {speed.limit(ceiling)} {speed.placement(ceiling)}")
+    for gain in explanation.gains[:MAX_GAINS]:
+        change = write.advice(verdict.sentence(gain.change))
+        lines.append(f"- {change} Expect {speed.expected(gain)} ({speed.spread(gain)}).")
+    return lines if lines[-1] else lines[:-1]
+
+
+def _findings(result: Replay, write: _Writer) -> list[str]:
+    findings = result.whole.findings
+    episodes = verdict.gravest(verdict.episodes(findings), MAX_EPISODES)
+    advice = {finding.key: finding for finding in findings if not verdict.is_incident(finding)}
+    listed = [
+        *((each.worst, each.length, len(each.others)) for each in episodes),
+        *((finding, "advice", 0) for finding in advice.values()),
+    ]
+    rows = [
+        (
+            finding.severity.value,
+            write.code(finding.id),
+            write.text(finding.subject) + (f" and {others} more" if others else ""),
+            write.text(finding.summary),
+            length,
+        )
+        for finding, length, others in listed
+    ]
+    titles = ("Severity", "Finding", "Where", "At its worst", "Lasted")
+    lines = _table("Findings", titles, rows) or ["### Findings", "", "None was raised."]
+    if result.whole.blind:
+        lines += ["", write.text(verdict.blindness(result.whole.blind))]
+    return lines

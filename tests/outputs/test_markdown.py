@@ -1,0 +1,87 @@
+"""The report that is pasted when asking for help."""
+
+import os
+
+import pytest
+from markdown_it import MarkdownIt
+
+from hwmon.collectors.board import inventory
+from hwmon.engine import demo_tuning
+from hwmon.outputs.anonymous import anonymous, local_names, server_names
+from tests.support.bench import START
+from tests.support.firmware import memory_device, processor, system
+from tests.support.running import Daemon, environment_with, eventually, hwmon
+from tests.support.story import Story
+
+
+def reported(*arguments, **options):
+    result = hwmon("report", "--format", "markdown", *arguments, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_it_gives_the_runs_the_speed_and_each_finding_at_its_peak(tmp_path):
+    end = demo_tuning.TUNING_SECONDS + 760
+    story = Story(tmp_path, demo_tuning.COLLECTORS, machine=demo_tuning.Tuning(START))
+    story.play_to(end).pipeline.close()
+    text = reported("--state-dir", tmp_path, "--since", START, "--until", START + end)
+    assert "| GPU 1 | simulated 24 GB card, 24.0 GiB, limit 350 W |" in text
+    assert "`simulated-105GB.gguf` Q4_K_M | `--n-cpu-moe 38 --threads 6` | 7.9 |" in text
+    assert "llama is slow" in text and "- RAM: reads" in text
+    (heat,) = (line for line in text.splitlines() if "`dimm_heating`" in line)
+    assert "and 3 more | 79 °C" in heat
+
+
+def test_it_describes_the_machine_that_the_history_is_of(tree, tmp_path):
+    tree.xeon().write(inventory.TABLE, system("Maker") + processor("E5") + memory_device("A1"))
+    tree.write("proc/cpuinfo", "vendor_id : GenuineIntel\nmodel name : Xeon E5-2696 v4")
+    tree.write("proc/sys/kernel/osrelease", "5.15.167.4-custom")
+    with Daemon("--root", tree, "--interval", 0.1, state_dir=tmp_path / "state") as daemon:
+        eventually(lambda: daemon.values("kernel_info", "release"))
+    text = reported("--state-dir", tmp_path / "state")
+    assert "| CPU | Xeon E5-2696 v4; 2 sockets" in text and "`5.15.167.4-custom`" in text
+    assert "| DIMMs | 1 x 32.0 GiB DDR4" in text
+
+
+def test_outside_text_stays_text_and_names_nobody():
+    host = os.uname().nodename
+    markup = "<img src=x> [a](b) **c** `d` | @e _f_ &amp; #1"
+    name, model = f"http://nas.lan:8080/{markup}", f"/home/alice/models/{host} carol {markup}"
+    lines = (
+        f'hwmon_server_up{{server="{name}"}} 0',
+        f'hwmon_server_info{{server="{name}",model="{model}",launch=""}} 1',
+        'hwmon_gpu_up{gpu="0"} 1',
+        f'hwmon_gpu_info{{gpu="0",name="{markup}",address=""}} 1',
+    )
+    recording = "".join(f"{line} {START + t}\n" for t in range(0, 60, 2) for line in lines)
+    text = reported("-", input=recording + "# EOF\n", env=environment_with(SUDO_USER="carol"))
+    assert "`server_down` | server 1 |" in text
+    assert not [word for word in ("nas", "alice", "models", "carol", host) if word in text]
+    html = MarkdownIt().enable("table").render(text)
+    assert "<td>&lt;img src=x&gt; [a](b) **c** `d` | @e _f_ &amp;amp; #1</td>" in html
+    assert not [tag for tag in ("<img", "<a ", "<em") if tag in html]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("read /home/alice/models/q4.gguf again", "read q4.gguf again"),
+        ("-m '/mnt/My Models/by bob/q4.gguf'", "-m 'q4.gguf'"),
+        ("--lora=~alice/x/a.gguf ../b/c.gguf alice/d.gguf", "--lora=a.gguf c.gguf d.gguf"),
+        ("in /home/dave", "in ~"),
+        ("at https://u:p@nas.lan/x, or nas.lan:8080.", "at URL, or HOST:8080."),
+        ("192.168.1.9:80 [fe80::1]:80 bob@nas", "HOST:80 HOST:80 HOST"),
+        ("Carol's ft-carol.gguf on Tower", "USER's ft-USER.gguf on HOST"),
+    ],
+)
+def test_names_and_directories_are_taken_out(text, expected):
+    assert anonymous(text, {"carol": "USER", "tower": "HOST"}) == expected
+
+
+def test_hwmon_s_own_words_are_left_alone():
+    text = (
+        "socket1/channel2/slot0: 17 tokens/s, 3200 MT/s, 5%/s; llama:8080 at 127.0.0.1:8080, "
+        "ff:17.0, qwen3:235b, 5.15.167.4-custom"
+    )
+    assert anonymous(text, server_names(["llama:8080"])) == text
+    assert "root" not in local_names()

@@ -1,0 +1,264 @@
+"""The page and the report, in one real browser."""
+
+import re
+from itertools import pairwise
+
+import msgspec
+import pytest
+
+from hwmon.collectors.base import Collector
+from hwmon.collectors.health import Denied, Unsupported
+from hwmon.collectors.servers import metrics as server
+from hwmon.engine import demo, demo_tuning
+from hwmon.model.chart import Decode, Point
+from tests.support.bench import START
+from tests.support.browser import DESKTOP, PATIENCE_MS, PHONE, Site, chromium
+from tests.support.running import Daemon, eventually, hwmon
+from tests.support.story import Story
+
+HOUR, DAY = 3600, 86400
+THROTTLING_AT = 760
+MARKUP = '<img src=x onerror="console.error(1)">'
+LONG_NAME = "<b>" + "a-server-with-a-very-long-name-" * 3
+
+
+class SecondServer(Collector):
+    name, metrics = "second", ()
+
+    def collect(self):
+        yield server.UP.sample(1, LONG_NAME)
+        yield server.INFO.sample(1, LONG_NAME, MARKUP, "")
+        yield server.BUSY.sample(1, LONG_NAME)
+        yield server.TOKENS.sample(100 * self.host.simulation.elapsed, LONG_NAME)
+
+
+def unreadable(source, problem):
+    def collect(self):
+        raise problem
+
+    return type("Unreadable", (Collector,), {"name": source, "metrics": (), "collect": collect})
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as shared:
+        yield shared
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page whose timers run only when told to. No page may complain, or ask elsewhere."""
+    pages, complaints = [], []
+
+    def open_page(url, device=DESKTOP):
+        page = browser.new_page(**device)
+        pages.append(page)
+        page.set_default_timeout(PATIENCE_MS)
+        page.clock.install()
+        page.on("pageerror", lambda error: complaints.append(error.message))
+        page.on("console", lambda said: "503" in said.text or complaints.append(said.text))
+        home = url.partition("?")[0]
+        page.on("request", lambda asked: asked.url.startswith(home) or complaints.append(asked))
+        page.goto(url)
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert complaints == []
+
+
+def wait_for_title(page, word):
+    def has_it():
+        page.clock.run_for(2000)
+        return page.title().startswith(word)
+
+    eventually(has_it, PATIENCE_MS / 1000, pause=0.2)
+
+
+def values_of(figure, label):
+    return msgspec.json.decode(
+        figure.locator(f'[data-label="{label}"]').get_attribute("data-values")
+    )
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    return tmp_path_factory.mktemp("story")
+
+
+@pytest.fixture(scope="module")
+def morning_after(stored):
+    """The demo's incident, across a restart of hwmon, and then six quiet hours."""
+    before = Story(stored).play_to(THROTTLING_AT)
+    before.pipeline.close()
+    story = Story(stored, machine=before.machine).play_to(1200).skip(6 * HOUR)
+    yield Site(story)
+    story.pipeline.close()
+
+
+@pytest.fixture(scope="module")
+def two_servers():
+    return Site(Story(collectors=(*demo.COLLECTORS, SecondServer)).play_to(200))
+
+
+def test_six_hours_later_the_incident_is_on_the_first_screen(visit, morning_after):
+    page = visit(morning_after.url, PHONE)
+    worst = page.locator("#recent .incident").first
+    assert page.title().startswith("OK") and "dimm_throttling" in worst.inner_text()
+    assert worst.bounding_box()["y"] < PHONE["viewport"]["height"] / 2
+
+
+def test_an_incident_is_listed_once_across_a_restart_and_at_its_peak(visit, morning_after):
+    rows = visit(morning_after.url).locator("#incidents .incident")
+    assert rows.filter(has=rows.page.locator("code", has_text="dimm_throttling")).count() == 1
+    (heat,) = rows.filter(has_text="dimm_heating").all_inner_texts()
+    assert "79\N{NO-BREAK SPACE}°C" in heat
+
+
+def test_an_incident_s_row_zooms_the_charts_to_it(visit, morning_after):
+    page = visit(morning_after.url)
+    assert page.locator("rect.critical").count() == 0
+    page.locator("#recent .incident").first.click()
+    band = page.locator("rect.critical").first
+    assert float(band.get_attribute("width")) > 200 and page.locator("#zoom").is_visible()
+
+
+@pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["pointer", "finger"])
+def test_a_chart_gives_its_values_under_the_pointer(visit, two_servers, device):
+    page = visit(two_servers.url, device)
+    plot = page.locator("figure", has_text="Hottest DIMM").locator(".plot")
+    plot.tap() if device is PHONE else plot.hover()
+    reading = page.locator("#reading").inner_text()
+    assert re.search(
+        r"\d\d:\d\d:\d\d\nsocket 0: \d\d °C\nsocket 1: \d\d °C\nthrottle point: 78", reading
+    )
+
+
+def test_the_headline_names_the_hottest_dimm_and_not_the_first(visit, tree):
+    tree.xeon().heat(0, 0, 76)
+    with Daemon("--root", tree, "--interval", 0.1) as daemon:
+        eventually(lambda: daemon.finding("dimm_heating"))
+        tree.heat(1, 2, 90)
+        eventually(lambda: "90 °C" in daemon.finding("dimm_heating")["summary"])
+        headline = visit(daemon.url + "/").locator("h1").inner_text()
+    assert headline.startswith("socket1/channel2/slot0: 90")
+
+
+def test_the_page_refreshes_under_a_selection_and_keeps_it_and_the_focus(visit):
+    site = Site(Story().play_to(120))
+    page = visit(site.url)
+    page.locator("#dimms h2").select_text()
+    page.evaluate("document.querySelector('#ranges a:last-child').focus()")
+    site.story.play_to(THROTTLING_AT)
+    wait_for_title(page, "CRITICAL")
+    assert page.locator(".badge").inner_text() == "CRITICAL"
+    assert page.evaluate("[String(getSelection()), document.activeElement.text]") == ["DIMMs", "7d"]
+    assert page.locator("main").inner_text() == visit(site.url).locator("main").inner_text()
+
+    page.locator("#finding-dimm_throttling summary").click()
+    site.story.play_to(THROTTLING_AT + 60)
+    page.evaluate("refresh()")
+    assert page.locator("#finding-dimm_throttling ul").is_visible()
+
+
+def test_the_title_says_when_the_daemon_is_away(visit, two_servers, monkeypatch):
+    page = visit(two_servers.url)
+    monkeypatch.setattr(two_servers, "is_away", True)
+    wait_for_title(page, "NOT ANSWERING")
+    assert page.locator("#offline").is_visible()
+    monkeypatch.undo()
+    wait_for_title(page, "OK")
+    assert page.locator("#offline").is_hidden()
+
+
+def test_each_server_is_drawn_by_name_against_its_own_baseline(visit, two_servers):
+    page = visit(two_servers.url)
+    for name, usual in (("llama", 17), (LONG_NAME, 100)):
+        figure = page.locator("figure", has_text=f"Decode of {name}")
+        latest = [values_of(figure, line)[-1] for line in ("speed", "baseline")]
+        assert latest == pytest.approx([usual, usual], rel=0.1)
+
+
+def test_a_phone_shows_a_long_name_as_text_and_its_speed_on_one_line(visit, two_servers):
+    page = visit(two_servers.url, PHONE)
+    card = page.locator(".server", has_text=MARKUP)
+    assert LONG_NAME in card.inner_text() and page.locator("main img, h2 b").count() == 0
+    box = card.locator(".figure").bounding_box()
+    assert box["width"] > 2 * box["height"]
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+
+
+def week_with_slowdowns(ages):
+    def point(age):
+        return Point(START - age, servers={"llama": Decode(9 if age in ages else 17, 17)})
+
+    return ([point(age)] for age in range(7 * DAY - 60, 0, -60))
+
+
+@pytest.mark.parametrize(("period", "slowdowns"), [("24h", 4), ("7d", 5)])
+def test_a_long_chart_keeps_every_slowdown(visit, period, slowdowns):
+    story = Story()
+    records = week_with_slowdowns({2 * HOUR, 5 * HOUR, 8 * HOUR, 11 * HOUR, 6 * DAY})
+    story.pipeline.routes.timeline.restore(map(msgspec.to_builtins, records))
+    page = visit(f"{Site(story.play_to(8)).url}?range={period}")
+    assert values_of(page.locator("figure").first, "speed").count(9) == slowdowns
+
+
+def test_a_blind_machine_leads_with_its_server_and_folds_away_the_rest(visit):
+    absent = Unsupported("this CPU has no such controller", "Try `modprobe jc42`.")
+    collectors = (
+        *(unreadable(name, absent) for name in ("dimm", "uncore")),
+        unreadable("rapl", Denied("only root may read it", "Run `sudo hwmon install`.")),
+        demo.COLLECTORS[-1],
+    )
+    page = visit(Site(Story(collectors=collectors).play_to(120)).url)
+    assert page.title().startswith("UNKNOWN")
+    assert re.fullmatch(r"llama: 1 request, 1\d\.\d tokens/s", page.locator("h1").inner_text())
+    shown = page.locator("main").inner_text()
+    assert shown.count("no such controller") == 1 and "modprobe" not in shown
+    assert "only root may read it.\nRun sudo hwmon install." in shown and "`" not in shown
+    assert page.locator("#source-rapl code").inner_text() == "sudo hwmon install"
+
+
+def test_a_card_gives_the_verdict_and_gain_and_the_runs_are_compared(visit):
+    story = Story(collectors=demo_tuning.COLLECTORS, machine=demo_tuning.Tuning(START))
+    site = Site(story.play_to(100))
+    card = visit(site.url).locator(".server").inner_text()
+    assert re.search(r"could be faster.*-t 44.*about 1\d\.\d tokens/s.*RAM.*the rest", card, re.S)
+    story.play_to(demo_tuning.TUNING_SECONDS)
+    page = visit(site.url)
+    assert re.search(
+        r"--threads 44.*% faster than run 1", page.locator("#run-2").inner_text(), re.S
+    )
+    assert page.locator("figure").first.locator("path.restart").count() == 1
+    assert page.locator(".gpu").count() == 2
+
+
+def test_a_report_is_one_file_that_shows_the_worst_moment_and_zooms(
+    visit, morning_after, stored, tmp_path
+):
+    period = ("--state-dir", stored, "--since", START, "--until", START + 1300)
+    assert hwmon("report", *period, "-o", tmp_path / "r.html").returncode == 0
+    page = visit(f"file://{tmp_path}/r.html")
+    assert "of memory cycles lost" in page.locator("h1").inner_text()
+    assert page.locator("#history figure").count() == 4
+    page.locator(".incident", has_text="of memory cycles lost").click()
+    assert page.locator("#history").is_hidden() and page.locator(":target figure").count() == 4
+
+
+@pytest.mark.parametrize("days", [1.5, 6.5])
+def test_a_report_of_days_has_dates_that_do_not_overlap(visit, tmp_path, days):
+    labels = 'dimm="a",socket="0",channel="0",slot="0",source="imc"'
+    looks = range(int(START), int(START + days * DAY), 6 * HOUR)
+    moments = (look + second for look in looks for second in range(0, 20, 2))
+    recording = "".join(f"hwmon_dimm_temperature_celsius{{{labels}}} 90 {t}\n" for t in moments)
+    written = hwmon("report", "-", "-o", tmp_path / "r.html", input=recording + "# EOF\n")
+    assert written.returncode == 0, written.stderr
+    page = visit(f"file://{tmp_path}/r.html", PHONE)
+    ticks = page.locator("#history .times").first.locator("span").all()
+    dates = {re.search(r"\d+ [A-Z][a-z]{2}|$", tick.inner_text())[0] for tick in ticks} - {""}
+    assert len(dates) >= max(int(days), 2)
+    boxes = [tick.bounding_box() for tick in ticks]
+    assert all(left["x"] + left["width"] < right["x"] for left, right in pairwise(boxes))
+    assert re.search(r"\d+ [A-Z][a-z]{2}", page.locator(".when").first.inner_text())

@@ -1,0 +1,118 @@
+"""What check and explain make of a daemon's answer."""
+
+import json
+import time
+
+import msgspec
+import pytest
+
+from hwmon.collectors.health import Health
+from hwmon.collectors.sample import Metric
+from hwmon.model import series
+from hwmon.model.explanation import Explanation, Unchecked
+from hwmon.model.findings import Status
+from hwmon.model.outlook import Basis, Ceiling, Device, Evidence, Gain, Verdict
+from hwmon.model.snapshot import Snapshot
+from hwmon.outputs import overview
+from hwmon.outputs.terminal.check import check_blocks
+from hwmon.outputs.terminal.explain import explain_blocks
+from hwmon.outputs.terminal.screen import plain
+from tests.support.running import hwmon, hwmon_json
+from tests.support.story import Story
+
+SEEING = Snapshot(0, Status.OK, (), {}, ())
+# A finding with only the keys that the first release sends.
+SLOWDOWN = {
+    "id": "decode_slow",
+    "severity": "warning",
+    "subject": "llama",
+    "summary": "9.0 tokens/s",
+    "evidence": [],
+    "remedy": "",
+    "verify": "",
+    "cause": "unknown",
+    "since": 0,
+    "until": None,
+}
+
+
+def explained(snapshot=SEEING, **fields):
+    explanation = msgspec.convert({"server": "llama", **msgspec.to_builtins(fields)}, Explanation)
+    return plain(explain_blocks(snapshot, explanation))
+
+
+def test_the_series_that_the_overview_names_are_declared_with_those_labels():
+    named = [each for each in vars(overview).values() if isinstance(each, Metric)]
+    assert named
+    for metric in named:
+        assert set(metric.labels) <= set(series.CATALOG[metric.name].labels)
+
+
+def test_a_snapshot_reads_the_same_after_json_whatever_keys_are_added():
+    snapshot = Story().play_to(760).pipeline.routes.snapshot
+    document = json.loads(json.dumps(snapshot.document())) | {"from_a_later_version": 1}
+    for sample in document["samples"]:
+        sample["labels"] = {"added": "x", **dict(reversed(sample["labels"].items()))}
+    del document["recent"]
+    assert plain(check_blocks(Snapshot.from_document(document))) == plain(check_blocks(snapshot))
+
+
+def test_with_no_daemon_check_reads_yesterday_from_the_history(tree, tmp_path):
+    story = Story(tmp_path, start=time.time() - 6 * 3600)
+    story.machine.celsius[0, 0] = 77
+    story.play_to(20).machine.celsius[0, 0] = 40
+    story.play_to(200).pipeline.close()
+    (tmp_path / "c.yaml").write_text(f"state_dir: {tmp_path}")
+    result = hwmon("check", "--root", tree.xeon(), "--config", tmp_path / "c.yaml", "--window", 0.1)
+    assert result.returncode == 0 and "77 °C" in result.stdout.partition("Since yesterday")[2]
+
+
+def test_explain_looks_for_itself_where_a_state_directory_has_no_history(tree, tmp_path):
+    look = ("explain", "--root", tree.xeon(), "--window", 0.1, "--state-dir", tmp_path)
+    assert hwmon_json(*look)[1]["window"] == 0.1
+    Story(tmp_path, start=time.time() - 86400).play_to(8).pipeline.close()
+    assert "that period of the history" in hwmon(*look).stderr
+
+
+def test_explain_leads_with_the_verdict_then_the_gains_then_the_time():
+    ram = Device("ram", 2**32, 40e9, Basis.THEORETICAL, 0.107)
+    text = explained(
+        verdict=Verdict.COULD_BE_FASTER,
+        tokens_per_second=2.8,
+        gains=[Gain("more_threads", "Start it with `-t 16`", 7.5, 6, 9)],
+        ceiling=Ceiling(9.3, 0.3, (ram,), Evidence.NO_GPU, 0.25),
+    )
+    order = (
+        "llama could be faster: 2.8 tokens/s.",
+        "1. Start it with `-t 16`.",
+        "about 7.5 tokens/s (6.0 to 9.0)",
+        "reads 4.0 GiB at 40 GB/s (in theory)",
+        "allow 9.3 tokens/s",
+    )
+    assert text.startswith(order[0]) and sorted(order, key=text.index) == list(order)
+
+
+def test_a_baseline_alone_is_no_verdict_and_an_old_speed_shows_its_age():
+    text = explained(
+        last_tokens_per_second=2.8, speed_age_seconds=300, baseline_tokens_per_second=2.8
+    )
+    assert text == "llama: 2.8 tokens/s, 5 minutes ago, 100% of its usual 2.8."
+
+
+@pytest.mark.parametrize("death", [{"verdict": "down"}, {"why_no_speed": "down"}])
+def test_a_dead_server_is_never_called_slow(death):
+    assert explained(slowdown=SLOWDOWN).startswith("llama is slow: 9.0 tokens/s.")
+    assert explained(slowdown=SLOWDOWN, **death) == "llama is down."
+
+
+def test_a_blind_machine_s_explanation_leads_with_the_server():
+    blind = SEEING._replace(blind=Health("unsupported", "no DIMM can be read", "A long remedy."))
+    unchecked = [Unchecked(title, "this is a VM", absent=True) for title in ("heat", "throttling")]
+    assert explained(blind, tokens_per_second=20, unchecked=unchecked).splitlines() == [
+        "llama: 20.0 tokens/s.",
+        "",
+        "Could not be checked",
+        "  Nothing here measures: heat; throttling.",
+        "",
+        "Not seen: no DIMM can be read.",
+    ]
