@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from hwmon.collectors.health import Health
+from hwmon.history.incidents import LONGEST_INTERRUPTION_SECONDS
 from hwmon.model import units
 from hwmon.model.findings import Finding, Outcome, Severity
 from hwmon.model.snapshot import Snapshot
@@ -11,7 +12,6 @@ from hwmon.outputs import overview
 from hwmon.outputs.overview import Activity, Overview
 
 DAY_SECONDS = 86400
-RESTART_SECONDS = 120  # for hwmon to start again, and for a rule to be sure again
 MAX_NAMED_SERVERS = 3
 # An incident that ended in one of these ways was never seen to be over.
 UNPROVEN_ENDINGS = {
@@ -112,7 +112,7 @@ def episodes(findings: Iterable[Finding]) -> list[Episode]:
             groups.append(group := [])
         group.append(finding)
         # After a restart of hwmon, the same trouble may be found under another of its subjects.
-        grace = RESTART_SECONDS if finding.outcome is Outcome.UNSEEN else 0
+        grace = LONGEST_INTERRUPTION_SECONDS if finding.outcome is Outcome.UNSEEN else 0
         latest[finding.id] = group, max(end, (finding.until or float("inf")) + grace)
     return [_episode(group) for group in reversed(groups)]
 

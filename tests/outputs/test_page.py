@@ -11,6 +11,7 @@ from hwmon.collectors.health import Denied, Unsupported
 from hwmon.collectors.servers import metrics as server
 from hwmon.engine import demo, demo_tuning
 from hwmon.model.chart import Decode, Point
+from hwmon.outputs.web.axis import WIDTH
 from tests.support.bench import START
 from tests.support.browser import DESKTOP, PATIENCE_MS, PHONE, Site, chromium
 from tests.support.running import Daemon, eventually, hwmon
@@ -120,15 +121,17 @@ def test_an_incident_s_row_zooms_the_charts_to_it(visit, morning_after):
     page = visit(morning_after.url)
     assert page.locator("rect.critical").count() == 0
     page.locator("#recent .incident").first.click()
-    band = page.locator("rect.critical").first
-    assert float(band.get_attribute("width")) > 200 and page.locator("#zoom").is_visible()
+    page.locator("#zoom").wait_for()
+    bands = page.locator("figure").first.locator("rect.critical").all()
+    assert sum(float(band.get_attribute("width")) for band in bands) > WIDTH / 5
 
 
 @pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["pointer", "finger"])
 def test_a_chart_gives_its_values_under_the_pointer(visit, two_servers, device):
     page = visit(two_servers.url, device)
     plot = page.locator("figure", has_text="Hottest DIMM").locator(".plot")
-    plot.tap() if device is PHONE else plot.hover()
+    point_at = plot.tap if device is PHONE else plot.hover
+    point_at(position={"x": 30, "y": 30})
     reading = page.locator("#reading").inner_text()
     assert re.search(
         r"\d\d:\d\d:\d\d\nsocket 0: \d\d °C\nsocket 1: \d\d °C\nthrottle point: 78", reading
