@@ -99,7 +99,7 @@ class Llama(Adapter):
             self._reading = replace(self._reading, busy=0)
             return Reading(Readiness.LOADING)
         if props.state is Readiness.SLEEPING:
-            self._reading = replace(self._reading, busy=0, prefilling=0)
+            self._reading = replace(self._reading, busy=0, prefilling=0, queued=None)
         requests = self._timer.take(self._metrics, self._tracker)
         model = Model(self.kind, props.model, props.build, hints.process, requests=requests)
         return replace(self._reading, state=props.state, model=props.model, models=[model])
@@ -199,7 +199,8 @@ class Llama(Adapter):
         self._asked = self._clock()
         tracker.end_round(self._asked)
         before = self._metrics
-        has_worked = bool(tracker.busy or self._reading.busy or tracker.tasks != self._tasks)
+        had_work = self._reading.busy or self._reading.queued
+        has_worked = bool(tracker.busy or had_work or tracker.tasks != self._tasks)
         self._tasks = tracker.tasks
         # Scraping resets two of the server's gauges for other scrapers, so do it only for a reason.
         if has_worked or first or not self._has_slots:

@@ -4,6 +4,7 @@ From 0.30 a runner is llama-server. Before that it is Ollama's own, and its spee
 its system calls (timing/writes.py).
 """
 
+import contextlib
 import os
 from collections.abc import Callable, Sequence
 
@@ -24,6 +25,7 @@ from hwmon.collectors.servers.transport.client import Client, Refused, Reply, co
 CLOSE_GLANCE_SECONDS = 0.1
 CLOSE_WATCH_SECONDS = 2.0
 BLOB_NAME_LENGTH = len("sha256-") + 12
+Models = dict[str, dict[str, object]]  # as /api/ps describes them, by name
 
 
 class OwnRunner(Adapter):
@@ -104,11 +106,15 @@ def _may_be_parallel(process: ServerProcess) -> bool:
     """Each request has a connection of its own, which is kept for a while after it."""
     if process.environment.get("OLLAMA_NUM_PARALLEL", "1").strip(" \"'") in ("", "1"):
         return False
+    return _connections(process.pid) != 1
+
+
+def _connections(pid: int) -> int:
     try:
-        sockets = psutil.Process(process.pid).net_connections("tcp")
+        sockets = psutil.Process(pid).net_connections("tcp")
     except psutil.Error:
-        return True
-    return sum(each.status == psutil.CONN_ESTABLISHED for each in sockets) > 1
+        return 0
+    return sum(each.status == psutil.CONN_ESTABLISHED for each in sockets)
 
 
 class Ollama(Proxy):
@@ -134,7 +140,7 @@ class Ollama(Proxy):
         return self._own_runners[child.pid]
 
     def poll(self, hints: Hints) -> Reading:
-        tokens = {pid: runner.timer.tokens for pid, runner in self._own_runners.items()}
+        tokens = {pid: runner.timer.streamed for pid, runner in self._own_runners.items()}
         models = {str(m.get("name")): m for m in listed(self.client.get("/api/ps"), "models")}
         if self._version is None:
             self._version = str(self.client.get("/api/version").json(dict).get("version", ""))
@@ -151,7 +157,8 @@ class Ollama(Proxy):
         if models:
             reading.model_bytes = sum(count(m.get("size")) or 0 for m in models.values())
             reading.model_gpu_bytes = sum(count(m.get("size_vram")) or 0 for m in models.values())
-        if self._is_mid_request(tokens, models) and not reading.busy and not reading.problem:
+        unfinished = self._unfinished(tokens, models)
+        if reading.busy == 0 and any(map(_connections, unfinished)):  # it has stopped in mid-reply
             reading.busy, reading.prefilling = 1, 1
         if models and not runners and not self._orphans:
             reading.busy = reading.prefilling = reading.queued = reading.context = None
@@ -173,7 +180,7 @@ class Ollama(Proxy):
             self._names[nameless.pop()] = unmatched.pop()
         self._orphans = (self._orphans | lost) & unmatched
 
-    def _describe(self, model: Model, models: dict[str, dict[str, object]]) -> None:
+    def _describe(self, model: Model, models: Models) -> None:
         model.kind, model.build = self.kind, self._version or ""
         if model.process is None:
             return
@@ -187,17 +194,18 @@ class Ollama(Proxy):
         else:
             model.name = ""  # it is still being loaded
 
-    def _is_mid_request(self, tokens: dict[int, int], models: dict[str, dict[str, object]]) -> bool:
-        """A model's expiry moves when its last request ends, so newer tokens have not ended."""
-        before, self._expiries, unfinished = self._expiries, {}, False
+    def _unfinished(self, tokens: dict[int, int], models: Models) -> list[int]:
+        """The runners with tokens since their model's expiry moved, as a request's end makes it."""
+        before, self._expiries, unfinished = self._expiries, {}, []
         for pid, runner in self._own_runners.items():
             expiry = models.get(self._names.get(pid, ""), {}).get("expires_at")
             if expiry is None:
                 continue
             if pid in before and before[pid][0] == expiry:
                 self._expiries[pid] = before[pid]
-                unfinished |= tokens.get(pid, 0) > before[pid][1]
+                unfinished += [pid] if tokens.get(pid, 0) > before[pid][1] else []
             else:
-                runner.glance()  # so that the ended request's last tokens are counted before this
-                self._expiries[pid] = (expiry, runner.timer.tokens)
+                with contextlib.suppress(Refused, Denied):
+                    runner.glance()  # the ended request's last tokens must be counted before this
+                self._expiries[pid] = (expiry, runner.timer.streamed)
         return unfinished

@@ -1,25 +1,26 @@
 """Tells one kind of server from another. A new kind is one module, and one line here."""
 
+from pkgutil import resolve_name
+
 from hwmon.collectors.health import Denied
 from hwmon.collectors.servers.adapters.generic import Generic
-from hwmon.collectors.servers.adapters.llama import Llama
-from hwmon.collectors.servers.adapters.ollama import Ollama
-from hwmon.collectors.servers.adapters.proxies import LlamaSwap, Router
 from hwmon.collectors.servers.adapters.reading import Adapter, Context, NotServing
-from hwmon.collectors.servers.adapters.sglang import Sglang
-from hwmon.collectors.servers.adapters.vllm import Vllm
 from hwmon.collectors.servers.transport.client import Client, Reply
 
-# They are tried in this order.
-ADAPTERS: list[type[Adapter]] = [
-    Router,
-    Llama,
-    LlamaSwap,
-    Ollama,
-    Vllm,
-    Sglang,
-    Generic,
-]
+# Each is asked in turn whether it recognises a server. Of one kind, the usual one comes last.
+CLASSES = (
+    "proxies:Router",
+    "llama:Llama",
+    "proxies:LlamaSwap",
+    "ollama:Ollama",
+    "vllm:Vllm",
+    "sglang:Sglang",
+    "generic:Generic",
+)
+
+ADAPTERS: tuple[type[Adapter], ...] = tuple(
+    resolve_name(f"hwmon.collectors.servers.adapters.{name}") for name in CLASSES
+)
 
 
 class _Probe:

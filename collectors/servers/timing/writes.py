@@ -6,6 +6,7 @@ engines, a request or a health check adds about one write for every two reads. T
 cancels embeddings, which generate nothing.
 """
 
+import math
 from typing import NamedTuple
 
 from hwmon.collectors.servers.events import Timing
@@ -27,6 +28,7 @@ class Calls(NamedTuple):
 class WriteTimer:
     def __init__(self) -> None:
         self.tokens = 0
+        self.streamed = 0  # of those, the ones in an unbroken flow, which are surely tokens
         self.borders = 0  # changes whenever a request arrives or ends
         self.last: Calls | None = None  # the last look that saw a change
         self._border: float | None = None
@@ -49,7 +51,7 @@ class WriteTimer:
         writes, reads = calls.writes - last.writes, calls.reads - last.reads
         if writes or reads or self.last is None:
             self.last = calls
-        self.tokens += max(writes - reads // READS_PER_EXTRA_WRITE, 0)
+        self.tokens += max(writes - math.ceil(reads / READS_PER_EXTRA_WRITE), 0)
         if reads:
             # Tokens beside the reads show that the request was still going at the last look.
             if writes > reads:
@@ -57,6 +59,7 @@ class WriteTimer:
             self.end()
             self._border, self.borders = calls.time, self.borders + 1
         elif writes:
+            self.streamed += writes if self._first else 0
             self._first = self._first or calls
             self._timed, self._newest = self._newest, calls
 

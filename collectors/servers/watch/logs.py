@@ -28,6 +28,7 @@ class _ChildLog:
         self.lookups = (0.0, 0.0)  # the expert cache's hits and misses
         self.buffers: dict[str, int] = {}
         self.past_main_model = False
+        self.has_loaded = False
 
 
 class LogFacts:
@@ -66,6 +67,11 @@ class LogFacts:
         """Bytes of weights by the name of their buffer, such as CUDA0. Often needs -lv 4."""
         with self._lock:
             return dict(self._children[port].buffers) if port in self._children else {}
+
+    def shows_load(self, port: int | None) -> bool:
+        """Whether it has llama-server's line for a load, and so will have those for requests."""
+        with self._lock:
+            return port in self._children and self._children[port].has_loaded
 
     def prompt_tokens(self, task: int | None) -> int | None:
         return None if task is None else self._prompts.get(task)
@@ -122,6 +128,7 @@ class LogFacts:
 def _read_load(child: _ChildLog, line: str) -> None:
     if "loading model '" in line or "llm_load_tensors: ggml ctx size" in line:  # the latter: ik
         child.timer, child.buffers, child.past_main_model = LogTimer(), {}, False
+        child.has_loaded = True
     elif "loading draft model" in line:
         child.past_main_model = True
     elif (match := _BUFFER.search(line)) and not child.past_main_model:

@@ -83,6 +83,8 @@ class Runs:
             own_lines = logged.pop(run.model.port, []) if run.model.port or len(runs) == 1 else []
             if len(runs) == 1:  # the lines of Ollama's only runner come with no port
                 own_lines += logged.pop(None, [])
+            if run.announced is None and self._log.shows_load(run.model.port):
+                run.trust_in_log = MAX_UNLOGGED_REQUESTS if run.model.kind == "llama" else 0
             self._merge(run, own_lines)
             if run.is_settled and (run.model.name or run.model.kind != "ollama"):
                 yield from self._announce(run, now)
