@@ -15,6 +15,7 @@ class Program(NamedTuple):
     is_proxy: bool = False  # its children hold the models
     # It starts the server proper as a child of the same kind, as PyInstaller's loader does.
     wraps_itself: bool = False
+    always_serves: bool = True  # False for an app whose server its user turns on and off
     has_worker_ports: bool = False  # opened before the one for HTTP, and not to be spoken to
 
 
@@ -33,7 +34,7 @@ PROGRAMS = {
         Program("vllm", r"vllm serve|vllm\.entrypoints\..*", 8000, has_worker_ports=True),
         Program("sglang", r"sglang serve|sglang\.launch_server .*", 30000, has_worker_ports=True),
         Program("koboldcpp", r"koboldcpp([-_][\w.-]+|\.py)? .*", 5001, wraps_itself=True),
-        Program("lmstudio", r"(lm-studio|llmster) .*", 1234, is_proxy=True),
+        Program("lmstudio", r"(lm-studio|llmster) .*", 1234, is_proxy=True, always_serves=False),
         Program("tabbyapi", r"tabbyapi .*", 5000),
         Program("llama-cpp-python", r"llama_cpp\.server .*|uvicorn .*llama_cpp\.server.*", 8000),
         Program(
@@ -72,16 +73,16 @@ def recognise(arguments: Sequence[str]) -> str | None:
 
 
 def past_the_interpreter(arguments: Sequence[str]) -> list[str]:
-    """The first few words, from the script or module on if an interpreter runs one."""
+    """The command line from the script or module on, if an interpreter runs one."""
     words = list(arguments[:_LEADING_WORDS])
     name = os.path.basename(words[0]) if words else ""
     if _APE_LOADER.fullmatch(name):
-        return words[1:]
-    if _PYTHON.fullmatch(name):
+        words.pop(0)
+    elif _PYTHON.fullmatch(name):
         words.pop(0)
         while words and words[0].startswith("-") and words[0] != "-c":
             del words[: 2 if words[0] in _PYTHON_OPTIONS_WITH_VALUES else 1]
-    return words
+    return [*words, *arguments[_LEADING_WORDS:]]
 
 
 def _serves_nobody(kind: str, arguments: Sequence[str]) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from hwmon.collectors.sample import printable
 from hwmon.collectors.servers.discovery import flags
+from hwmon.collectors.servers.discovery.programs import past_the_interpreter
 
 MAX_SETTINGS = 100  # of each sort; a long real launch has thirty
 MAX_VALUE_LENGTH = 400  # a pattern that places each layer's experts is the longest
@@ -44,8 +45,6 @@ def _speed_arguments(arguments: Sequence[str]) -> tuple[str, ...]:
         if name := flags.TUNING.get(spelling):
             shown = printable(value, MAX_VALUE_LENGTH)
         elif name := flags.MODELS.get(spelling):
-            if spelling == "-m" and not kept and _is_module(arguments, value):
-                continue
             shown = model_name(value)
         elif flags.PRIVATE.search(spelling) or flags.IRRELEVANT.search(spelling):
             continue
@@ -57,14 +56,9 @@ def _speed_arguments(arguments: Sequence[str]) -> tuple[str, ...]:
     return tuple(item for name in sorted(kept) for item in kept[name])[:MAX_SETTINGS]
 
 
-def _is_module(arguments: Sequence[str], value: str) -> bool:
-    """Whether this `-m` is Python's own."""
-    return posixpath.basename(arguments[0]).startswith("python") and value in arguments[:5]
-
-
 def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each flag with the word that is its value, or with "" if it has none."""
-    words = list(reversed(arguments[1:]))
+    words = list(reversed(past_the_interpreter(arguments)[1:]))
     while words:
         written, equals, value = words.pop().partition("=")
         name = written.replace("_", "-")

@@ -36,7 +36,7 @@ _OLLAMA_REMARK = re.compile(r'\b(msg|error)="([^"\\]*)"')
 _QUOTED_PATH = re.compile(r"""(['"])\.{0,2}/[^'"]*?([^'"/]+\.\w+)\1""")
 _FOLDERS = re.compile(r"(?<![\w:/.])(\.{0,2}|~)/([^\s/]+/)+")
 _KEYS = re.compile(
-    r"((?:key|secret|passw(?:or)?d|authorization|[-_]token)s?[\"']?\s*[:=]\s*"
+    r"((?:keys?|secret|passw(?:or)?d|authorization|[-_]token)[\"']?\s*[:=]\s*"
     r"|--?[\w-]*(?:key|token|password)\s+|\bbearer\s+|://[^\s/:]+:(?=\S+@)).*"
     r"|\b(?:sk-|hf_)[\w-]{8,}",
     re.IGNORECASE,

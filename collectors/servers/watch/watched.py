@@ -227,7 +227,9 @@ class Watch:
             self._elapsed,
             answer,
             self._process(),
-            should_serve=bool(self.target.url or (main and main.kind)),
+            should_serve=bool(
+                self.target.url or (main and main.program and main.program.always_serves)
+            ),
             lost=self.locator.lost,
             overdue=poller.endpoint is not None and waited >= self._elapsed > 0,
             heard=poller.heard,

@@ -54,6 +54,12 @@ def test_each_program_is_found_with_its_process(stage, command, name):
         assert watched(watcher) == {name: server.pid}
 
 
+def test_lm_studio_with_its_server_turned_off_is_not_loading_for_ever(stage):
+    stage.server("lm-studio")
+    with Watcher() as watcher:
+        assert not watcher.until(lambda seen: seen["up"], "lmstudio:1234")["loading"]
+
+
 def test_tabby_is_told_from_any_other_main_py_by_its_files(stage):
     stage.server("other/main.py")
     (stage.folder / "app/common").mkdir(parents=True)

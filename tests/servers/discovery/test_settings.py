@@ -63,7 +63,7 @@ def test_variables_that_bear_on_speed():
 
 
 def test_python_s_module_is_not_the_model():
-    command = "python3 -m sglang.launch_server --model-path /data/qwen/ --tp 2"
+    command = "python3 -O -m sglang.launch_server --model-path /data/qwen/ --tp 2"
     assert kept(command).arguments == ("--model qwen", "--tensor-parallel-size 2")
 
 

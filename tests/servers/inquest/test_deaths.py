@@ -46,7 +46,7 @@ def test_a_found_server_s_end(tiny, number, expected):
     assert (end.run, end.end, end.out_of_memory) == (run, expected, ())
     if expected is End.CRASHED:
         assert end.signal == number
-        assert "stop processing" in end.last_lines[-1]
+        assert "stop processing: n_tokens = 4," in end.last_lines[-1]
 
 
 def test_a_death_is_seen_though_the_server_is_back_by_the_next_round(tiny):
