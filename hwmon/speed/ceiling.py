@@ -155,14 +155,16 @@ def _verdict(
     if 1 / ceiling.tokens_per_second < SHORTEST_TOKEN:
         return cannot_judge("a token reads so little that fixed costs, not memory, set its speed")
 
-    usual = usual_for(setup, setup.reads(decode.depth))
+    reads = setup.reads(decode.depth)
+    usual = usual_for(setup, reads)
     reached = f"It reaches {units.percent(ceiling.share)} of the ceiling"
     others = f"{100 * usual.low:.0f} to {units.percent(usual.high)} on machines like this"
     if is_below_floor(setup, decode, ceiling):
-        return Verdict.COULD_BE_FASTER, (
-            f"{reached}, against {others}, so something is holding it back. "
-            "Try a newer build, another quantization, and the BIOS's memory settings."
-        )
+        reason = f"{reached}, against {others}, so something is holding it back."
+        if decode.depth_is_hidden:
+            reason += " That may be a deep context, which this server does not show."
+        in_ram = "fewer threads, the BIOS's memory settings, " if reads.ram else ""
+        return Verdict.COULD_BE_FASTER, f"{reason} Try {in_ram}a newer build or another quant."
     if ceiling.share < usual.low:
         return Verdict.AS_EXPECTED, f"{reached}: under the usual {others}, but no sign of a fault."
     where = "within" if ceiling.share <= usual.high else "above"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hwmon.collectors.process import cgroup, numa, tree
+from hwmon.collectors.process import cgroup, neighbours, numa, tree
 from hwmon.collectors.servers.events import RunBegan
 from hwmon.collectors.servers.gguf.events import ModelRead, ModelUnread, Offload
 from hwmon.history.recent import History
@@ -26,6 +26,7 @@ class Decode(NamedTuple):
     busy: int = 1  # requests at once
     tokens_per_step: float = 1.0
     drafted_per_step: float = 0.0
+    depth_is_hidden: bool = False  # so `depth` is only a lower bound
 
 
 class Setup(NamedTuple):
@@ -36,6 +37,7 @@ class Setup(NamedTuple):
     kind: str = "llama"  # of server, for remedies in its own terms
     quota: float | None = None  # of CPU time, in cores
     waiting: float = 0.0  # the share of its threads' time that went on waiting for a CPU
+    other_cpus: float = 0.0  # that other work keeps busy
     nodes: tuple[int, ...] = ()  # those that its threads may run on; empty if not known
     pages: Mapping[int, float] = {}  # each node's share of its memory
 
@@ -74,6 +76,7 @@ def setup_of(history: History, server: str, run: str | None = None) -> Setup:
         kind=kind,
         quota=history.value(cgroup.QUOTA, server),
         waiting=_waiting(history, server),
+        other_cpus=_other_cpus(history),
         nodes=tuple(sorted(allowed)),
         pages={node: size / sum(resident.values()) for node, size in resident.items()},
     )
@@ -82,6 +85,12 @@ def setup_of(history: History, server: str, run: str | None = None) -> Setup:
 def _waiting(history: History, server: str) -> float:
     ran, waited = (history.rate(total, WAITING_SECONDS, server) for total in (tree.CPU, tree.WAIT))
     return waited / (ran + waited) if ran and waited else 0.0
+
+
+def _other_cpus(history: History) -> float:
+    """The least of late, as a passing burst takes no core for good."""
+    series = history.get(neighbours.OTHER_CPUS)
+    return min(series.recent(WAITING_SECONDS)) if series else 0.0
 
 
 def _by_node(values: Mapping[tuple[str, ...], float]) -> dict[int, float]:

@@ -39,7 +39,6 @@ SWEEP = [
     ("dense", "-ngl 0 -t 8", 8.52, 0, 0, "-t 16", 10.64),
     ("moe", "-ngl 0 -t 4", 19.61, 0, 0, "-t 16", 44.12),
     ("moe", "-ngl 99 -cmoe -t 4", 21.04, 1.4, 0, "-t 16", 46.21),
-    ("moe", "-ngl 99 -cmoe -t 8", 39.27, 1.4, 0, "-t 16", 46.21),
     ("moe", "-ngl 99 -cmoe", 46.21, 1.4, 3.6, "-ngl 99 --n-cpu-moe 12", 86.41),
     ("moe", "-ngl 99 -cmoe", 46.21, 1.4, 70, "-ngl 99", 562.78),
     ("dense", "-ngl 0", 10.64, 0, 4, "-ngl 16", 19.46),
@@ -144,6 +143,13 @@ def test_threads_beyond_the_cores_allowed():
 
 def test_no_more_threads_while_other_work_has_the_cores():
     assert not gains(setup_for(model_read(flags="-t 4"), waiting=0.5), 2)
+    beside = gains(setup_for(model_read(flags="-t 4"), other_cpus=5.8), 4.3)
+    assert beside["more_threads"].flags == ("-t", "10")
+
+
+def test_threads_that_could_lose_more_in_meeting_than_they_gain_are_not_offered():
+    setup = setup_for(model_read("moe", "-ngl 99 -cmoe -t 8"), cards=[h100(1.4, 0)])
+    assert not gains(setup, 39.27)
 
 
 def test_on_a_desktop_more_threads_help_only_until_the_memory_is_full():

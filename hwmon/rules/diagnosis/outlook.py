@@ -3,20 +3,18 @@
 from collections.abc import Iterator
 
 from hwmon.collectors.sample import Sample
-from hwmon.collectors.servers import metrics
-from hwmon.collectors.servers.events import RequestFinished
 from hwmon.model import series
 from hwmon.model.outlook import Gain, Outlook
 from hwmon.rules.context import Context
 from hwmon.rules.decoding import decoding
+from hwmon.rules.diagnosis.hidden_depth import is_hidden
+from hwmon.rules.server.draft_waste import latest_drafts
 from hwmon.rules.servers import is_down, server_names
 from hwmon.speed.ceiling import cannot_judge, ceiling_of, judge, misfit, unlike_others
 from hwmon.speed.gains.registry import gains_of
-from hwmon.speed.pace import LOOK_BACK_SECONDS
 from hwmon.speed.setup import Decode, Setup, Unknown, setup_of
 
 REFRESH_SECONDS = 15.0  # of the series: about one scrape, and rare enough to cost nothing
-DRAFTING_REQUESTS = 8  # acceptance varies with the text, so it is taken over several
 
 
 def outlook(context: Context, server: str) -> Outlook:
@@ -24,8 +22,10 @@ def outlook(context: Context, server: str) -> Outlook:
         setup = _setup(context, server)
     except Unknown as why:
         return Outlook(*cannot_judge(str(why)))
-    decode = _decode(context, server)
-    return judge(setup, decode, gains_of(setup, decode) if decode else ())
+    decode, last = _decode(context, server), decoding(context, server).last
+    # The last reply is what its owner saw. The mean of a few is the better one to predict from.
+    gains = gains_of(setup, decode._replace(speed=last.speed)) if decode and last else ()
+    return judge(setup, decode, gains)
 
 
 def gains_for(context: Context, server: str) -> tuple[Gain, ...]:
@@ -76,29 +76,16 @@ def _decode(context: Context, server: str) -> Decode | None:
     last = decoding(context, server).last
     if last is None:
         return None
-    decode = Decode(last.latest_speed, last.depth or 0, last.busy, last.tokens_per_step or 1)
-    tokens, drafted, accepted = _drafts(context, server)
-    if drafted and (steps := tokens - accepted) > 0:
-        return decode._replace(tokens_per_step=tokens / steps, drafted_per_step=drafted / steps)
-    return decode
-
-
-def _drafts(context: Context, server: str) -> tuple[float, float, float]:
-    """Tokens lately made, drafted and accepted: by the run's requests, or else by the totals."""
-    history, run = context.history, decoding(context, server).setup.run
-    requests = [
-        each for each in history.events(RequestFinished, server) if run and each.run == run.run
-    ]
-    if requests := requests[-DRAFTING_REQUESTS:]:
-        return (
-            sum(request.tokens for request in requests),
-            sum(request.drafted or 0 for request in requests),
-            sum(request.accepted or 0 for request in requests),
-        )
-    seconds = min(LOOK_BACK_SECONDS, context.now - run.since) if run else LOOK_BACK_SECONDS
-    totals = (
-        history.get(metric, server)
-        for metric in (metrics.TOKENS, metrics.DRAFTED, metrics.ACCEPTED)
+    decode = Decode(
+        speed=last.latest_speed,
+        depth=last.depth or 0,
+        busy=last.busy,
+        tokens_per_step=last.tokens_per_step or 1,
+        depth_is_hidden=last.depth is None or is_hidden(context, server, last),
     )
-    tokens, drafted, accepted = (total.rise(max(seconds, 0)) if total else 0 for total in totals)
-    return tokens, drafted, accepted
+    drafts = latest_drafts(context, server)
+    if drafts and drafts.drafted and (steps := drafts.tokens - drafts.accepted) > 0:
+        return decode._replace(
+            tokens_per_step=drafts.tokens / steps, drafted_per_step=drafts.drafted / steps
+        )
+    return decode

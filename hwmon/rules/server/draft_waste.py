@@ -51,7 +51,7 @@ class Drafts(NamedTuple):
 def judge(context: Context) -> Iterator[Answer]:
     for server in context.once(server_names):
         was = context.is_open(DRAFT_WASTE, server)
-        drafts = _latest_drafts(context, server)
+        drafts = latest_drafts(context, server)
         if drafts is None:
             continue
         if not drafts.drafted:
@@ -77,7 +77,7 @@ def judge(context: Context) -> Iterator[Answer]:
             )
 
 
-def _latest_drafts(context: Context, server: str) -> Drafts | None:
+def latest_drafts(context: Context, server: str) -> Drafts | None:
     """By the requests of the run that last answered, or else by the server's totals."""
     history = context.history
     runs = {run.run: run for run in history.facts(RunBegan, server)}

@@ -38,7 +38,8 @@ class Factor(NamedTuple):
         return Factor(*(1 + part * (ratio - 1) for part in (low, expected, high)))
 
 
-UNCHANGED = Factor(1, 1, 1)
+# Moving weights leaves the rate alone, but for fixed costs, which do not shrink with the bytes.
+SAME_RATE = Factor(0.87, 1, 1.1)
 
 
 class Change(NamedTuple):
@@ -67,12 +68,16 @@ class Fit:
         return all(self._rates[name] for name in reads.cards)
 
     @property
+    def ram_seconds(self) -> float:
+        return self._ram_seconds(self.reads, gpu_error=1)
+
+    @property
     def ram_rate(self) -> float:
         """The bytes a second that decode gets from RAM."""
-        return self.reads.ram / self._ram_seconds(self.reads, gpu_error=1)
+        return self.reads.ram / self.ram_seconds
 
     def gain(
-        self, id: str, change: Change, factor: Factor = UNCHANGED, moved: Reads | None = None
+        self, id: str, change: Change, factor: Factor = SAME_RATE, moved: Reads | None = None
     ) -> Gain:
         """`moved` is where the bytes would be read, for a change that moves them."""
         possible = [
