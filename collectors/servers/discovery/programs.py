@@ -54,13 +54,14 @@ _MAX_NAME_LENGTH = 255  # of a file, on Linux
 _LEADING_WORDS = 8  # the program's name is among these, however it is run
 # These hold a server's port, or stand in for it, while its work is done in another process.
 _RELAYS = re.compile(
-    r"docker(-proxy)?|podman|conmon|kubectl|(rootlesskit-)?docker-proxy|rootless(kit|port)"
+    r"docker|(rootlesskit-)?docker-proxy|podman|conmon|kubectl|(containers-)?rootless(kit|port)"
     r"|pasta(\.avx2)?|slirp4netns|sshd?|socat|nginx|caddy|haproxy|traefik|systemd(-socket-proxyd)?"
 )
 
 
 def is_relay(arguments: Sequence[str]) -> bool:
-    program = arguments[0].partition(":")[0] if arguments else ""  # as in `nginx: worker`
+    first_word = next(iter(past_the_interpreter(arguments)), "")
+    program = first_word.partition(":")[0]  # as in `nginx: worker`
     return bool(_RELAYS.fullmatch(os.path.basename(program)))
 
 

@@ -4,11 +4,13 @@ import psutil
 import pytest
 
 from hwmon.collectors.health import Unsupported
+from hwmon.collectors.servers.discovery.network.search import process_behind
+from hwmon.collectors.servers.discovery.table import ProcessTable
 from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport.endpoint import Endpoint
 from tests.servers.discovery.test_finding import addresses, located, watched
 from tests.servers.harness import PATIENCE, Watcher
-from tests.servers.stage import NOBODY, ip
+from tests.servers.stage import NOBODY, PYTHON, ip
 from tests.support.llama import Client, llama_command
 from tests.support.running import eventually
 from tests.support.tools import require_tool
@@ -100,10 +102,23 @@ def test_docker_s_proxy_says_which_port_it_publishes(stage):
         flags = (
             f"-host-ip 0.0.0.0 -host-port {outer} -container-ip 10.88.0.2 -container-port {inner}"
         )
-        stage.server(
-            "docker-proxy", prefix=("bash", "-c", f'exec -a docker-proxy "$@" {flags}', "")
-        )
+        stage.server("docker-proxy", *flags.split())
     assert addresses(server) == ["10.88.0.2:8080", "127.0.0.1:9090"]
+
+
+def test_a_port_that_conmon_reserves_leads_to_the_container_that_it_started(stage):
+    stand_in(stage, "10.88.0.2")
+    script = stage.folder / "conmon"
+    script.write_text(
+        "import socket, subprocess, sys\n"
+        "reserved = socket.create_server(('', 9090))\n"
+        "subprocess.run(sys.argv[1:])"
+    )
+    prefix = (PYTHON, script, "unshare", "--net")
+    conmon = stage.server("llama-server", listen="0.0.0.0:8080", prefix=prefix)
+    table = ProcessTable()
+    table.refresh(0)
+    assert process_behind(Endpoint("localhost", 9090), table).pid == inside(conmon).pid
 
 
 def test_a_rootless_container_is_reached_at_the_port_that_pasta_publishes(stage):

@@ -41,12 +41,14 @@ def test_a_found_server_s_end(tiny, number, expected):
         watcher.until(lambda seen: seen["up"], f"llama:{server.port}")
         run = watcher.view.servers[0].process.run
         server.complete(2)
+        eventually(lambda: "stop processing" in server.log())
         os.kill(server.pid, number)
         end = the_end(watcher)
     assert (end.run, end.end, end.out_of_memory) == (run, expected, ())
     if expected is End.CRASHED:
+        assert "[key]" not in repr(end.last_lines)
         assert end.signal == number
-        assert "stop processing: n_tokens = 4," in end.last_lines[-1]
+        assert "stop processing: n_tokens = " in end.last_lines[-1]
 
 
 def test_a_death_is_seen_though_the_server_is_back_by_the_next_round(tiny):

@@ -88,7 +88,7 @@ def _reaches_in(relay: ServerProcess, server: ServerProcess, table: ProcessTable
     children = (pid for pid in table.children(relay.pid) if network_of(pid) == server.network)
     if any("rootlessport" in child.arguments[0] for child in _running(children)):
         return True
-    return relay.arguments[0].endswith(("pasta", "pasta.avx2")) and _holds_network(relay, server)
+    return "pasta" in os.path.basename(relay.arguments[0]) and _holds_network(relay, server)
 
 
 def _running(pids: Iterator[int]) -> Iterator[ServerProcess]:

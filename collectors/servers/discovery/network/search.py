@@ -28,13 +28,18 @@ def process_behind(url: Endpoint, table: ProcessTable) -> ServerProcess | None:
     for server in servers:
         if any(listener.inode in inodes for listener in reach.listeners_of(server)):
             return server
-    if not listeners:  # yet it answers: the firewall forwards the port, as Podman's does for root
+    if not listeners:  # yet it answers, so the firewall forwards the port
         return _sole_container(url, contained)
     holder = _holder_of(inodes)
     if holder is None:
         return None
     for server in contained:
-        if any(containers.names_socket(holder, server, at) for at in reach.listeners_of(server)):
+        # Podman's conmon reserves the ports of the container that it has started.
+        is_its_keeper = holder.is_relay and table.ancestors(server.pid)[:1] == [holder.pid]
+        names_it = (
+            containers.names_socket(holder, server, at) for at in reach.listeners_of(server)
+        )
+        if is_its_keeper or any(names_it):
             return server
     return None if holder.is_relay else holder
 
