@@ -127,7 +127,10 @@ PIECES = [
     *("moe-cache: hits=9 misses=1\n", "draft acceptance = 0.5 ( 1 accepted / 2 generated)"),
     "task 1 | new prompt, task.n_tokens = ",
     *("| task 1 | processing task\n", "| task 2 | stop processing: n_tokens = 3\n", "prompt "),
-    *("eval time = 1.0 ms / 9 tokens ( 0.1 ms\n", "load_tensors: CPU buffer size = 1.0 MiB\n"),
+    *(
+        "eval time = 1.0 ms / 9 tokens ( 0.1 ms per token, 9.0\n",
+        "load_tensors: CPU buffer size = 1.0 MiB\n",
+    ),
 ]
 
 

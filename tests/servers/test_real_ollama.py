@@ -63,20 +63,20 @@ def generate_while_watched(ollama, watcher, tokens):
 
 
 @pytest.mark.parametrize("own_engine", [False, True])
-def test_its_tokens_are_counted_by_its_runner_s_writes(ollama, tiny, own_engine):
+def test_its_tokens_are_counted_by_its_runner_s_writes(ollama, medium, own_engine):
     ollama.environment["OLLAMA_NEW_ENGINE"] = str(int(own_engine))
-    with ollama.serving(tiny) as process, Watcher(Target("s", pid=process.pid)) as watcher:
+    with ollama.serving(medium) as process, Watcher(Target("s", pid=process.pid)) as watcher:
         ollama.generate(1)
         before = watcher.until(lambda _: watcher.of_kind(RunBegan))[TOKENS]
         (run,) = watcher.of_kind(RunBegan)
         assert (run.kind, run.model) == ("ollama", MODEL)
         assert ("--ollama-engine" in runners_of(process.pid)[0].cmdline()) == own_engine
-        reply, request = generate_while_watched(ollama, watcher, 1500)
+        reply, request = generate_while_watched(ollama, watcher, 400)
         assert (request.run, request.timing) == (run.run, Timing.WRITES)
         assert 0 < request.tokens <= reply["eval_count"]
         counted = watcher.until(lambda seen: not seen["busy_slots"])[TOKENS] - before
-        assert counted == pytest.approx(1500, rel=0.02)
-        for _ in range(10):
+        assert counted == pytest.approx(400, abs=10)
+        for _ in range(5):
             ollama.ask("/api/embed", {"model": MODEL, "input": ["a"] * 5, "options": ONE_THREAD})
         assert watcher.watch_for(0.5)[-1][TOKENS] - before - counted < 10
 

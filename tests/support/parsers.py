@@ -95,7 +95,7 @@ def _server_reply(data):
     for time, line in enumerate(data.splitlines()):
         before = tracker.tokens
         tracker.update(objects(Reply("/slots", 200, line).json(list)))
-        timer.update(tracker.slots, time, time, time)
+        timer.update(tracker.slots, time, time)
         assert tracker.tokens >= before
 
 

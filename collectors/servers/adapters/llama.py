@@ -112,7 +112,7 @@ class Llama(Adapter):
         if logged or loading or not self._has_slots or timing.are_precise(self._metrics):
             return None
         now = self._clock()
-        working = self._gauge.is_working(self._cpu_seconds(), now)
+        working = self._gauge.is_working(cpu_seconds(process.pid) if process else None, now)
         if self._timer.polls.wants_poll(now, working):
             # Falling asleep is work too, and /slots would wake it again.
             if self._may_sleep() and not self._tracker.busy:
@@ -120,9 +120,6 @@ class Llama(Adapter):
             if self._props.state is Readiness.READY:
                 self._ask_slots(working)
         return GLANCE_SECONDS if process or self._tracker.busy else None
-
-    def _cpu_seconds(self) -> float | None:
-        return cpu_seconds(self._hints.process.pid) if self._hints.process else None
 
     def _blame(self, error: BadReply) -> None:
         """A reply made no sense. Raises, unless the server has since begun to load or sleep."""
@@ -186,11 +183,11 @@ class Llama(Adapter):
     def _ask_slots(self, working: bool | None) -> None:
         sent = self._clock()
         reply = self.client.get("/slots" + self._query)
-        now, cpu = self._clock(), self._cpu_seconds()
+        now = self._clock()
         self._has_slots = reply.status not in _OFF or bool(self._tracker.slots)
         if self._has_slots:
             self._tracker.update(objects(reply.json(list)), working)
-            self._timer.polls.update(self._tracker.slots, sent, now, cpu)
+            self._timer.polls.update(self._tracker.slots, sent, now)
 
     def _ask(self) -> Reading:
         tracker, first = self._tracker, self._asked is None

@@ -61,7 +61,7 @@ class OwnRunner(Adapter):
         except PermissionError:
             raise Denied("Ollama's runner is another user's, so its speed cannot be seen") from None
         fields = dict(zip(words[::2], words[1::2], strict=False))
-        return Calls(now, int(fields[b"syscw:"]), int(fields[b"syscr:"]))
+        return Calls(now, *(int(fields[name]) for name in (b"syscw:", b"syscr:", b"wchar:")))
 
     def poll(self, hints: Hints) -> Reading:
         assert hints.process
@@ -91,7 +91,7 @@ class OwnRunner(Adapter):
                 "steps": timer.tokens,
                 "decode_seconds": round(self._decode_seconds, 3),
             },
-            progress=timer.borders,
+            progress=timer.arrivals,
             models=[model],
         )
 

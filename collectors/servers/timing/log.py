@@ -15,7 +15,8 @@ _COUNT, _REAL = r"([0-9]{1,15})", r"([0-9]{1,15}\.[0-9]{1,6})"
 _TASK = re.compile(rf"\| task {_COUNT} \||id_task={_COUNT}")
 _BEGUN = re.compile(r"\| processing task|slot is processing task")
 _TIME = re.compile(
-    rf"(prompt )?eval time = *{_REAL} ms / *{_COUNT} (?:tokens|runs) *\( *{_REAL} ms"
+    rf"(prompt )?eval time = *{_REAL} ms / *{_COUNT} (?:tokens|runs) *"
+    rf"\( *{_REAL} ms per token, *(?:{_REAL}|inf)"
 )
 _DRAFTS = re.compile(rf"draft acceptance.{{0,30}}\( *{_COUNT} accepted / *{_COUNT} generated")
 _RELEASED = re.compile(rf"stop processing: n_(?:tokens|past) = {_COUNT}|released.* n_past={_COUNT}")
@@ -83,10 +84,11 @@ class LogTimer:
             entry.request.prompt_tokens = tokens
             entry.request.prefill_seconds = milliseconds / 1000
             return
-        # Newer builds leave the first token, which prefill made, out of their own speed.
-        leaves_out_first = abs(each * (tokens - 1) - milliseconds) < abs(
-            each * tokens - milliseconds
-        )
+        # Newer builds leave the first token, which prefill made, out of their own speed. Of its
+        # two forms, each with two decimals, the larger tells more exactly what they counted.
+        rate = float(match[5] or 0)
+        counted = milliseconds / each if each > rate else rate * milliseconds / 1000
+        leaves_out_first = round(counted) < tokens
         entry.generated = tokens
         entry.request.tokens = max(tokens - leaves_out_first, 0)
         entry.request.seconds = milliseconds / 1000

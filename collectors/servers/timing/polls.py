@@ -1,8 +1,7 @@
 """Requests timed from outside, by polls of llama-server's /slots.
 
 Two polls inside a request give its speed. They are sent when the server's CPU time says that work
-has begun, and ever more rarely after that. The end falls between two polls, but the CPU time
-spent since the last one tells when it came.
+has begun, and ever more rarely after that. What is timed runs from the first of them to the last.
 """
 
 from dataclasses import dataclass
@@ -17,8 +16,8 @@ LEAST_TIMED_SECONDS = 0.15  # over less, the delay of a reply is too large a par
 PREFILL_POLL_SECONDS = 0.5  # the reply that follows may be short
 # Work shows a little before a slot does, as the prompt is tokenised first.
 POLLS_FOR_UNEXPLAINED_WORK = 2
-# An end that implies a speed this far from the polls' is due to other work, and is not used.
-MAX_TAIL_RATIO = 1.5
+# The gap between polls, as a share of a reply's length so far. At most that much goes untimed.
+GAP_SHARE = 0.2
 # A request's start is known to within the gap between two looks: this share of its prefill.
 MAX_PREFILL_ERROR = 0.2
 
@@ -26,7 +25,6 @@ MAX_PREFILL_ERROR = 0.2
 class Point(NamedTuple):
     time: float
     tokens: int
-    cpu: float | None
 
 
 @dataclass
@@ -70,31 +68,26 @@ class PollTimer:
 
     @staticmethod
     def _gap(request: _Open, polled: float) -> float:
-        """As long as the request has taken so far: the cost grows with its length's logarithm."""
         if request.first is None:
             return min(polled - request.seen, PREFILL_POLL_SECONDS)
-        return max(polled - request.first.time, LEAST_TIMED_SECONDS)
+        return max(GAP_SHARE * (polled - request.first.time), LEAST_TIMED_SECONDS)
 
-    def update(self, slots: list[Slot], sent: float, now: float, cpu: float | None) -> None:
-        """Take in a reply to a poll that was `sent`, and the server's CPU time as it arrived."""
+    def update(self, slots: list[Slot], sent: float, now: float) -> None:
+        """Take in the reply to a poll that was `sent`."""
         earlier, self._slots = dict(enumerate(self._slots)), slots
         busy = sum(slot.busy for slot in slots)
-        changed = [
-            n for n, slot in enumerate(slots) if n in earlier and earlier[n].task != slot.task
-        ]
         was_open, self._open = self._open, {}
         for number, slot in enumerate(slots):
-            request = was_open.get(number)
+            request, before = was_open.get(number), earlier.get(number)
             if request and not (slot.busy and slot.task == request.slot.task):
-                alone = len(was_open) == 1 and not busy and not changed
-                self._close(request, Point(now, slot.counted, cpu) if alone else None)
+                self._close(request)
                 request = None
             if slot.busy:
                 request = request or _Open(slot, self._quiet, sent)
-                self._advance(request, slot, earlier.get(number), Point(now, slot.decoded, cpu))
+                self._advance(request, slot, before, Point(now, slot.decoded))
                 request.busy = max(request.busy, busy)
                 self._open[number] = request
-            elif number in changed:  # it began and ended between two polls
+            elif before and before.task != slot.task:  # it began and ended between two polls
                 self._ended.append(_describe(slot, slot.counted / 2))
         self._fruitless_polls = 0 if busy and not was_open else self._fruitless_polls + (not busy)
         self._polled = self._quiet = now
@@ -109,12 +102,11 @@ class PollTimer:
             request.first = request.first or point
             request.last = point
 
-    def _close(self, request: _Open, end: Point | None) -> None:
+    def _close(self, request: _Open) -> None:
         first, last = request.first, request.last
         if first is None or last is None or last.time - first.time < LEAST_TIMED_SECONDS:
             self._ended.append(_describe(request.slot, request.slot.counted / 2, request.busy))
             return
-        last = (end and _locate_end(first, last, end)) or last
         ended = _describe(request.slot, (first.tokens + last.tokens) / 2, request.busy)
         ended.tokens, ended.seconds = last.tokens - first.tokens, last.time - first.time
         ended.steps = None if request.slot.speculative else ended.tokens
@@ -126,19 +118,6 @@ class PollTimer:
             if doubt <= MAX_PREFILL_ERROR * prefill:
                 ended.prefill_seconds = prefill
         self._ended.append(ended)
-
-
-def _locate_end(first: Point, last: Point, end: Point) -> Point | None:
-    """When the last token came, if the server went on using CPU time as it did between polls."""
-    if first.cpu is None or last.cpu is None or end.cpu is None:
-        return None
-    span, cpu, tokens = last.time - first.time, last.cpu - first.cpu, last.tokens - first.tokens
-    if cpu <= 0 or tokens <= 0:
-        return None
-    tail = min((end.cpu - last.cpu) * span / cpu, end.time - last.time)
-    expected = (end.tokens - last.tokens) * span / tokens
-    plausible = expected / MAX_TAIL_RATIO < tail < expected * MAX_TAIL_RATIO
-    return end._replace(time=last.time + tail) if plausible else None
 
 
 def _describe(slot: Slot, tokens_at_middle: float, busy: int = 1) -> Request:

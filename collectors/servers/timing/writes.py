@@ -1,9 +1,12 @@
 """Requests inferred from the system calls of Ollama's own runner (before 0.30).
 
-The runner makes one write for each token, whether or not the client streams. It reads only when
-a request arrives or ends, so reads mark the borders between requests. Measured on 0.24.0, in both
-engines, a request or a health check adds about one write for every two reads. That discount also
-cancels embeddings, which generate nothing.
+The runner makes one write for each token, whether or not the client streams. Its other writes
+come with reads, which is how they are told apart. Measured on 0.24.0, in both engines:
+
+- A request's arrival, with the health check before it, takes 4 reads or more, and about half as
+  many writes.
+- A token is written in about 130 bytes, and an embedding in pieces of 4 KiB.
+- Go's runtime now and then wakes itself, with one write and one read.
 """
 
 import math
@@ -12,7 +15,9 @@ from typing import NamedTuple
 from hwmon.collectors.servers.events import Timing
 from hwmon.collectors.servers.timing.request import Request
 
-READS_PER_EXTRA_WRITE = 2
+LEAST_READS_OF_ARRIVAL = 4
+READS_PER_WRITE_OF_ARRIVAL = 2
+MOST_BYTES_PER_TOKEN = 512
 LEAST_TIMED_SECONDS = 0.15
 LEAST_PREFILL_SECONDS = 1.5  # a shorter one is lost in the gaps between looks
 
@@ -23,19 +28,25 @@ class Calls(NamedTuple):
     time: float
     writes: int
     reads: int
+    written_bytes: int = 0
+
+
+class _Point(NamedTuple):
+    time: float
+    tokens: int
 
 
 class WriteTimer:
     def __init__(self) -> None:
         self.tokens = 0
         self.streamed = 0  # of those, the ones in an unbroken flow, which are surely tokens
-        self.borders = 0  # changes whenever a request arrives or ends
+        self.arrivals = 0
         self.last: Calls | None = None  # the last look that saw a change
-        self._border: float | None = None
-        # Looks that saw only writes since the one before. The newest may have seen the end.
-        self._first: Calls | None = None
-        self._timed: Calls | None = None
-        self._newest: Calls | None = None
+        self._arrival: float | None = None
+        # Looks that saw new tokens. The reply may have ended some time before the newest.
+        self._first: _Point | None = None
+        self._timed: _Point | None = None
+        self._newest: _Point | None = None
         self._ended: list[Request] = []
 
     @property
@@ -51,27 +62,28 @@ class WriteTimer:
         writes, reads = calls.writes - last.writes, calls.reads - last.reads
         if writes or reads or self.last is None:
             self.last = calls
-        self.tokens += max(writes - math.ceil(reads / READS_PER_EXTRA_WRITE), 0)
-        if reads:
-            # Tokens beside the reads show that the request was still going at the last look.
-            if writes > reads:
-                self._timed = self._newest
+        if calls.written_bytes - last.written_bytes > MOST_BYTES_PER_TOKEN * writes:
+            writes = 0
+        if reads >= LEAST_READS_OF_ARRIVAL:
             self.end()
-            self._border, self.borders = calls.time, self.borders + 1
-        elif writes:
-            self.streamed += writes if self._first else 0
-            self._first = self._first or calls
-            self._timed, self._newest = self._newest, calls
+            self.tokens += max(writes - math.ceil(reads / READS_PER_WRITE_OF_ARRIVAL), 0)
+            self._arrival, self.arrivals = calls.time, self.arrivals + 1
+        elif writes > reads:
+            self.tokens += writes - reads
+            self.streamed += writes - reads if self._first else 0
+            point = _Point(calls.time, self.tokens)
+            self._first = self._first or point
+            self._timed, self._newest = self._newest, point
 
     def end(self) -> None:
         """The request in progress, if there is one, is over."""
-        first, last, border = self._first, self._timed, self._border
-        self._first = self._timed = self._newest = self._border = None
+        first, last, arrival = self._first, self._timed, self._arrival
+        self._first = self._timed = self._newest = self._arrival = None
         if first is None or last is None or last.time - first.time < LEAST_TIMED_SECONDS:
             return
-        tokens = last.writes - first.writes
+        tokens = last.tokens - first.tokens
         request = Request(Timing.WRITES, tokens, last.time - first.time, steps=tokens)
         request.depth, request.depth_known = tokens // 2, False
-        if border is not None and first.time - border >= LEAST_PREFILL_SECONDS:
-            request.prefill_seconds = first.time - border
+        if arrival is not None and first.time - arrival >= LEAST_PREFILL_SECONDS:
+            request.prefill_seconds = first.time - arrival
         self._ended.append(request)

@@ -140,5 +140,6 @@ class Runs:
             fields = asdict(request)
             if (task := fields.pop("task")) is not None:
                 run.sent_tasks.append(task)
-            fields["seconds"] = round(request.seconds, 6)
+            for name in ("seconds", "prefill_seconds"):
+                fields[name] = fields[name] and round(fields[name], 6)
             yield RequestFinished(time=now, subject=self._server, run=run.id, **fields)

@@ -44,16 +44,16 @@ def test_with_no_log_its_totals_give_its_own_timings(tiny):
     assert request.seconds == pytest.approx(own["predicted_ms"] / 1000, abs=0.002)
 
 
-def test_with_neither_a_reply_between_two_rounds_is_timed_by_polls(tiny):
+def test_with_neither_a_reply_between_two_rounds_is_timed_by_polls(medium):
     with (
-        LlamaServer(tiny, "--log-disable") as server,
+        LlamaServer(medium, "--log-disable") as server,
         Watcher(Target("s", pid=server.pid)) as watcher,
     ):
         watcher.until(lambda seen: seen["up"])
-        server.complete(2000)  # no round runs meanwhile
+        server.complete(300)  # no round runs meanwhile
         request, _ = finished(watcher, 1)
     assert request.timing is Timing.POLLS
-    assert 0 < request.tokens < 2000
+    assert 0 < request.tokens < 300
 
 
 def test_each_of_a_router_s_children_is_a_run(tiny, tmp_path):

@@ -50,7 +50,7 @@ def watch(reply, new_build, seconds=60):
         if timer.wants_poll(now, gauge.is_working(reply.cpu(now), now)) or not tick:
             polls += bool(tick)
             tracker.update(reply.slots(now, new_build))
-            timer.update(tracker.slots, now, now, reply.cpu(now))
+            timer.update(tracker.slots, now, now)
     return timer.take(), polls
 
 
@@ -61,15 +61,15 @@ def test_replies_of_a_second_and_more_are_timed_by_a_few_polls(new_build):
         seconds = chance.choice([1, chance.uniform(1, 5)])
         reply = Reply(chance.uniform(1, 3), chance.uniform(0, 0.3), seconds, speed=200)
         (request,), polls = watch(reply, new_build, 12)
-        # The first quarter of a second can be missed, and it is this reply's fastest.
-        assert request.tokens / request.seconds == pytest.approx(reply.tokens / seconds, rel=0.06)
-        assert polls <= 9, seed
+        # Up to a quarter of a second at each end goes untimed, and its speed differs there.
+        assert request.tokens / request.seconds == pytest.approx(reply.tokens / seconds, rel=0.05)
+        assert polls <= 16, seed
         assert request.depth_known == new_build
 
 
 def test_a_long_reply_costs_few_more_polls_and_a_long_prefill_is_timed():
     (request,), polls = watch(Reply(1.1, 3, 50, speed=20), new_build=True)
-    assert polls < 20
+    assert polls < 35
     assert request.prefill_seconds == pytest.approx(3, abs=0.3)
     assert (request.prompt_tokens, request.cached_tokens) == (100, 400)
 
@@ -91,10 +91,11 @@ def test_totals_too_coarse_for_a_short_reply_give_way_to_polls(tokens, seconds, 
 
 def test_writes_time_each_of_two_requests_and_leave_out_the_prefill_between():
     timer, writes, reads = WriteTimer(), 0, 0
-    request = [(1, 4)] + [(0, 0)] * 20 + [(2, 0)] + [(5, 0)] * 9 + [(4, 3)]  # a look each 0.1 s
+    request = [(1, 4)] + [(0, 0)] * 20 + [(2, 0)] + [(5, 0), (6, 1)] * 5 + [(4, 2)]
     for tick, (wrote, read) in enumerate([(0, 0), *request, *request]):
         writes, reads = writes + wrote, reads + read
         timer.update(Calls(tick / 10, writes, reads))
+    timer.end()
     requests = timer.take()
     assert [each.tokens / each.seconds for each in requests] == pytest.approx([50, 50])
     assert [each.prefill_seconds for each in requests] == pytest.approx([2.1, 2.1])
@@ -107,7 +108,7 @@ def test_the_stray_calls_of_an_idle_runner_are_no_request():
     assert (timer.tokens, timer.streamed, timer.take()) == (0, 0, [])
 
 
-@given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 3))))
+@given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 5))))
 def test_any_calls_give_sane_requests(steps):
     timer, writes, reads = WriteTimer(), 0, 0
     for tick, (wrote, read) in enumerate(steps):
