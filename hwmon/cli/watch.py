@@ -23,6 +23,7 @@ from hwmon.outputs.terminal.watch import frame
 
 REFRESH_SECONDS = 1.0
 SOURCE_WAIT_SECONDS = 0.5
+NEWEST_POINTS = 400  # they are at least 3.5 s apart, so these cover the 20 minutes shown
 GONE = Health("stale", "the daemon has stopped answering")
 View = Callable[[], tuple[Snapshot, list[Point]]]
 
@@ -33,8 +34,8 @@ def _daemon_view(address: Endpoint) -> View:
         if status is None:
             return Snapshot(time.time(), Status.UNKNOWN, (), {}, (), GONE), []
         timeline = fetch(address, "/api/v1/timeline") or {}
-        points = [Point.from_document(fields) for fields in timeline.get("points", ())]
-        return Snapshot.from_document(status), points
+        newest = timeline.get("points", [])[-NEWEST_POINTS:]
+        return Snapshot.from_document(status), [Point.from_document(each) for each in newest]
 
     return view
 

@@ -23,7 +23,7 @@ RESTART_AT, TUNING_SECONDS = 200.0, 320.0
 CORES, FEW_THREADS = 44, 6
 SPEED_WITH_FEW_THREADS = 7.9
 REPLY_SECONDS = 8.0
-SHALLOW, DEEP = 600, 1800  # tokens: shallow enough for hwmon to judge the speed
+DEPTH = 1000  # tokens: shallow enough for hwmon to judge the speed
 GIB = 2**30
 
 # A mixture of experts, of 105 GB. Two cards hold all else and some experts; RAM holds the rest.
@@ -65,7 +65,7 @@ class Tuning(demo.Simulation):
 
     @property
     def depth(self) -> int:
-        return SHALLOW + int(self.tokens) % (DEEP - SHALLOW)
+        return DEPTH
 
     def advance(self) -> None:
         super().advance()

@@ -46,6 +46,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     why_no_speed: NoSpeed | None = None
     last_tokens_per_second: float | None = None  # stays between requests
     speed_age_seconds: float | None = None  # of that last speed
+    speed_is_inferred: bool = False  # from system calls, as the server tells nobody its speed
     baseline_tokens_per_second: float | None = None
     instructions_per_cycle: float | None = None
     slowdown: Finding | None = None

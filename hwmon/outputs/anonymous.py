@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 FIRST_PERSONS_UID, NOBODYS_UID = 1000, 65534  # login.defs: accounts outside these are the system's
+ACRONYM_LENGTH = 3  # a host called vm or gpu must not swallow every VM and GPU
 NOBODY_IN_PARTICULAR = {"", "root", "localhost"}
 # As discovery names a server: a kind, and a port. Any other name may hold a host's.
 _PLAIN_SERVER = r"(llama|llama-server|llama-swap|ollama|vllm|sglang|server)(:[0-9]+)?"
@@ -59,6 +60,7 @@ def anonymous(text: str, names: Mapping[str, str]) -> str:
     text = _RELATIVE_DIRECTORIES.sub("", _DIRECTORIES.sub("", text))
     text = _ADDRESS.sub("HOST", text)
     for name in sorted(names, key=len, reverse=True):
-        as_a_word = rf"(?<![a-z0-9]){re.escape(name)}(?![a-z0-9])"
-        text = re.sub(as_a_word, names[name], text, flags=re.IGNORECASE)
+        as_a_word = rf"(?<![a-zA-Z0-9]){re.escape(name)}(?![a-zA-Z0-9])"
+        flags = re.IGNORECASE if len(name) > ACRONYM_LENGTH else 0
+        text = re.sub(as_a_word, names[name], text, flags=flags)
     return text

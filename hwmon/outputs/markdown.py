@@ -150,7 +150,7 @@ def _speed(explanation: Explanation, write: _Writer) -> list[str]:
         for cost in speed.costs(ceiling):
             time = f", {cost.time} a token" if cost.time else ""
             lines.append(f"- {write.text(cost.name)}: {cost.how}{time}")
-        lines.append(f"- {speed.limit(ceiling)} {speed.placement(ceiling)}")
+        lines.append("- " + f"{speed.limit(ceiling)} {speed.placement(ceiling)}".strip())
     for gain in explanation.gains[:MAX_GAINS]:
         change = write.advice(verdict.sentence(gain.change))
         lines.append(f"- {change} Expect {speed.expected(gain)} ({speed.spread(gain)}).")

@@ -28,6 +28,8 @@ THROTTLE_CYCLES = Metric("hwmon_imc_critical_throttle_cycles_total", "", *_CHANN
 LATENCY = Metric("hwmon_memory_latency_seconds", "", *_NODES)
 SLOW_LATENCY = Metric("hwmon_memory_slow_latency_seconds", "", *_NODES)
 DECODE_SPEED = Metric("hwmon_server_decode_tokens_per_second", "", "server")
+LAST_SPEED = Metric("hwmon_server_last_decode_tokens_per_second", "", "server")
+SPEED_AGE = Metric("hwmon_server_decode_age_seconds", "", "server")
 SIMULATED = Metric("hwmon_simulated", "")
 
 
@@ -53,6 +55,7 @@ class Activity(Word):
     STOPPED = "stopped"
     DOWN = "down"
     IDLE = "idle"
+    UNCLEAR = "in an unknown state"  # not yet polled, or its answers make no sense
     RUNNING = "running"  # up, and does not show whether it has work
 
 
@@ -62,6 +65,12 @@ class Server(NamedTuple):
     activity: Activity
     requests: float
     speed: float | None
+    last_speed: float | None  # which stays between requests
+    speed_age: float | None
+    # Of the last request.
+    prefill_speed: float | None
+    first_token_seconds: float | None
+    cached_share: float | None
 
     @property
     def doing(self) -> str:
@@ -74,7 +83,21 @@ class Server(NamedTuple):
         """What it is doing, and how fast."""
         if self.activity is Activity.BUSY and self.speed is not None:
             return f"{self.doing}, {units.speed(self.speed)} tokens/s"
-        return self.doing
+        if self.last_speed is None or self.speed_age is None or self.activity is Activity.DOWN:
+            return self.doing
+        last = f"{units.speed(self.last_speed)} tokens/s {units.duration(self.speed_age)} ago"
+        return f"{self.doing}, {last}"
+
+    @property
+    def prefill(self) -> str:
+        figures = []
+        if self.prefill_speed is not None:
+            figures.append(f"read at {units.speed(self.prefill_speed)} tokens/s")
+        if self.cached_share is not None:
+            figures.append(f"{units.percent(self.cached_share)} from cache")
+        if self.first_token_seconds is not None:
+            figures.append(f"first token after {self.first_token_seconds:.1f} s")
+        return f"Last prompt: {', '.join(figures)}." if figures else ""
 
 
 class Gpu(NamedTuple):
@@ -92,17 +115,19 @@ class Gpu(NamedTuple):
 class Overview:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
+        self._values: dict[Metric, dict[Labels, float]] = {}
         self._by_name: dict[str, list[Sample]] = {}
         for sample in snapshot.samples:
             self._by_name.setdefault(sample.metric.name, []).append(sample)
 
     def values(self, metric: Metric) -> dict[Labels, float]:
         """By that metric's labels. A daemon of another version may have sent more, or fewer."""
-        found = {}
-        for sample in self._by_name.get(metric.name, ()):
-            labels = sample.named_labels()
-            found[tuple(labels.get(label, "") for label in metric.labels)] = sample.value
-        return found
+        if metric not in self._values:
+            self._values[metric] = found = {}
+            for sample in self._by_name.get(metric.name, ()):
+                labels = sample.named_labels()
+                found[tuple(labels.get(label, "") for label in metric.labels)] = sample.value
+        return self._values[metric]
 
     def _descriptions(self, info: Metric) -> dict[str, str]:
         """The second label of an `_info` series, by its first."""
@@ -132,16 +157,20 @@ class Overview:
     @cached_property
     def servers(self) -> list[Server]:
         models = self._descriptions(server.INFO)
-        busy, speeds = self.values(server.BUSY), self.values(DECODE_SPEED)
         return [
             Server(
                 name=key[0],
                 model=models.get(key[0], ""),
                 activity=self._activity(key),
-                requests=busy.get(key, 0),
-                speed=speeds.get(key),
+                requests=self.values(server.BUSY).get(key, 0),
+                speed=self.values(DECODE_SPEED).get(key),
+                last_speed=self.values(LAST_SPEED).get(key),
+                speed_age=self.values(SPEED_AGE).get(key),
+                prefill_speed=self.values(server.PREFILL_SPEED).get(key),
+                first_token_seconds=self.values(server.FIRST_TOKEN_SECONDS).get(key),
+                cached_share=self.values(server.CACHED_SHARE).get(key),
             )
-            for key in self.values(server.UP)
+            for key in self.values(server.UP) | self.values(server.LOADING)
         ]
 
     def _activity(self, key: Labels) -> Activity:
@@ -153,8 +182,9 @@ class Overview:
         ):
             if self.values(metric).get(key):
                 return activity
-        if not self.values(server.UP)[key]:
-            return Activity.DOWN
+        up = self.values(server.UP).get(key)
+        if not up:
+            return Activity.UNCLEAR if up is None else Activity.DOWN
         return Activity.IDLE if key in self.values(server.BUSY) else Activity.RUNNING
 
     @cached_property

@@ -42,19 +42,17 @@ def latest_speed(explanation: Explanation) -> float | None:
     return explanation.tokens_per_second or explanation.last_tokens_per_second
 
 
-def age(explanation: Explanation) -> str:
-    """Of that speed; empty if it is the present one."""
-    if explanation.tokens_per_second or explanation.speed_age_seconds is None:
-        return ""
-    return f"{units.duration(explanation.speed_age_seconds)} ago"
-
-
-def against_baseline(explanation: Explanation) -> str:
-    """A baseline shows only that a speed is usual here, never that it is good."""
+def remarks(explanation: Explanation) -> list[str]:
+    """What goes with that speed. A baseline shows only that it is usual, never that it is good."""
     speed, baseline = latest_speed(explanation), explanation.baseline_tokens_per_second
-    if not (speed and baseline):
-        return ""
-    return f"{units.percent(speed / baseline)} of its usual {units.speed(baseline)}"
+    words = []
+    if not explanation.tokens_per_second and explanation.speed_age_seconds is not None:
+        words.append(f"{units.duration(explanation.speed_age_seconds)} ago")
+    if speed and baseline:
+        words.append(f"{units.percent(speed / baseline)} of its usual {units.speed(baseline)}")
+    if explanation.speed_is_inferred:
+        words.append("inferred from its runner's writes")
+    return words
 
 
 def statement(explanation: Explanation) -> str:
@@ -69,12 +67,12 @@ def statement(explanation: Explanation) -> str:
         return f"{name} is slow: {explanation.slowdown.summary}."
     if speed is None:
         return f"{name} {_NO_SPEED[explanation.why_no_speed or NoSpeed.NOT_DECODING]}."
-    figures = (f"{units.speed(speed)} tokens/s", age(explanation), against_baseline(explanation))
+    figures = (f"{units.speed(speed)} tokens/s", *remarks(explanation))
     judged = {
         Verdict.COULD_BE_FASTER: " could be faster",
         Verdict.AS_EXPECTED: " is as fast as expected",
     }.get(verdict, "")
-    return f"{name}{judged}: {', '.join(filter(None, figures))}."
+    return f"{name}{judged}: {', '.join(figures)}."
 
 
 def would_show_later(explanation: Explanation) -> bool:
@@ -103,7 +101,7 @@ class Cost(NamedTuple):
 def costs(ceiling: Ceiling) -> list[Cost]:
     parts: list[tuple[str, float | None, str]] = []
     for device in ceiling.devices:
-        how = f"reads {units.size(device.token_bytes)}"
+        how = f"reads {device.token_bytes / 1e9:.2f} GB"
         if device.bytes_per_second:
             basis = "measured" if device.basis is Basis.MEASURED else "in theory"
             how += f" at {device.bytes_per_second / 1e9:,.0f} GB/s ({basis})"

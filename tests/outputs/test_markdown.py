@@ -81,7 +81,7 @@ def test_names_and_directories_are_taken_out(text, expected):
 def test_hwmon_s_own_words_are_left_alone():
     text = (
         "socket1/channel2/slot0: 17 tokens/s, 3200 MT/s, 5%/s; llama:8080 at 127.0.0.1:8080, "
-        "ff:17.0, qwen3:235b, 5.15.167.4-custom"
+        "ff:17.0, qwen3:235b, 5.15.167.4-custom, a VM"
     )
-    assert anonymous(text, server_names(["llama:8080"])) == text
+    assert anonymous(text, server_names(["llama:8080"]) | {"vm": "HOST"}) == text
     assert "root" not in local_names()

@@ -8,6 +8,7 @@ import pytest
 
 from hwmon.collectors.health import Health
 from hwmon.collectors.sample import Metric
+from hwmon.collectors.servers import metrics as server
 from hwmon.model import series
 from hwmon.model.explanation import Explanation, Unchecked
 from hwmon.model.findings import Status
@@ -86,7 +87,7 @@ def test_explain_leads_with_the_verdict_then_the_gains_then_the_time():
         "llama could be faster: 2.8 tokens/s.",
         "1. Start it with `-t 16`.",
         "about 7.5 tokens/s (6.0 to 9.0)",
-        "reads 4.0 GiB at 40 GB/s (in theory)",
+        "reads 4.29 GB at 40 GB/s (in theory)",
         "allow 9.3 tokens/s",
     )
     assert text.startswith(order[0]) and sorted(order, key=text.index) == list(order)
@@ -97,6 +98,19 @@ def test_a_baseline_alone_is_no_verdict_and_an_old_speed_shows_its_age():
         last_tokens_per_second=2.8, speed_age_seconds=300, baseline_tokens_per_second=2.8
     )
     assert text == "llama: 2.8 tokens/s, 5 minutes ago, 100% of its usual 2.8."
+
+
+def test_a_speed_counted_from_writes_is_said_to_be_inferred():
+    assert "inferred" in explained(tokens_per_second=20, speed_is_inferred=True)
+
+
+def test_between_requests_check_gives_the_last_speed_and_its_age():
+    samples = [
+        *(server.UP.sample(1, "llama"), server.BUSY.sample(0, "llama")),
+        *(series.LAST_SPEED.sample(17, "llama"), series.SPEED_AGE.sample(300, "llama")),
+    ]
+    text = plain(check_blocks(SEEING._replace(samples=samples)))
+    assert "llama  idle, 17.0 tokens/s 5 minutes ago" in text
 
 
 @pytest.mark.parametrize("death", [{"verdict": "down"}, {"why_no_speed": "down"}])

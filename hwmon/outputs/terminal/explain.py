@@ -21,17 +21,20 @@ BAR_COLUMNS = 12
 
 def explain_blocks(snapshot: Snapshot, explanation: Explanation) -> list[Block]:
     """Of the snapshot, only its heading is used: that is all that a daemon sends with this."""
-    blindness: list[Block] = ["", dim(verdict.blindness(snapshot.blind))] if snapshot.blind else []
-    return [
-        *_verdict(snapshot, explanation),
-        *_cause(explanation),
+    others = section("Other suspects, likeliest first", parts.finding_rows(explanation.suspects))
+    blocks = [*_verdict(snapshot, explanation), *_cause(explanation)]
+    if speed.verdict_of(explanation) is Verdict.DOWN:  # what might slow it is beside the point
+        return [*blocks, *others]
+    blocks += [
         *_gains(explanation.gains),
         *_costs(explanation),
-        *section("Other suspects, likeliest first", parts.finding_rows(explanation.suspects)),
+        *others,
         *section("Ruled out", [[each.suspect, each.figure] for each in explanation.ruled_out]),
         *_unchecked(explanation.unchecked),
-        *blindness,
     ]
+    if snapshot.blind:
+        blocks += ["", dim(verdict.blindness(snapshot.blind))]
+    return blocks
 
 
 def advice_blocks(explanation: Explanation) -> list[Block]:
@@ -98,7 +101,7 @@ def _unchecked(suspects: Sequence[Unchecked]) -> list[Block]:
         if not each.absent:
             by_reason.setdefault((each.reason, each.remedy), []).append(each.suspect)
     rows: list[list[Line]] = [
-        [(bold("; ".join(names)), f": {verdict.sentence(reason)} ", dim(remedy))]
+        [(bold("; ".join(dict.fromkeys(names))), f": {verdict.sentence(reason)} ", dim(remedy))]
         for (reason, remedy), names in by_reason.items()
     ]
     absent = "; ".join(each.suspect for each in suspects if each.absent)

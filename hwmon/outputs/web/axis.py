@@ -8,7 +8,7 @@ from hwmon.model import units
 
 WIDTH, HEIGHT = 1000, 100  # of a chart's SVG, which is stretched to fit
 DAY = 86400
-MOST_TICKS = 5  # as many times as fit across a phone
+MOST_TICKS = 6  # as many times as fit across a phone
 MOST_DAY_TICKS = 7  # dates alone are narrow enough for a week of them
 ROUND_SECONDS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200)
 
@@ -53,16 +53,17 @@ def local(moment: float) -> float:
 
 
 class Scale(NamedTuple):
-    marks: list[float]  # three to five round values, which take in the readings
+    marks: list[float]  # three to six round values, which take in the readings
 
     @classmethod
     def around(cls, low: float, high: float) -> "Scale":
-        # A flat line gets a range of a tenth of its height, so that noise does not fill it.
-        extent = max(high - low, abs(high) / 10, 1e-3)
+        # A flat line gets a range of a fifth of its height, so that noise does not fill it.
+        extent = max(high - low, abs(high) / 5, 1e-3)
         rough_step = extent / 3
         magnitude = 10 ** math.floor(math.log10(rough_step))
         step = next(m * magnitude for m in (1, 2, 5, 10) if m * magnitude >= rough_step)
-        return cls([n * step for n in range(math.floor(low / step), math.floor(high / step) + 2)])
+        lowest, highest = math.floor(low / step), math.ceil(high / step)
+        return cls([n * step for n in range(lowest, max(highest, lowest + 2) + 1)])
 
     def y(self, value: float) -> float:
         bottom, top = self.marks[0], self.marks[-1]

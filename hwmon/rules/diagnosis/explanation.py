@@ -8,6 +8,8 @@ import msgspec
 from hwmon.collectors.health import Health
 from hwmon.collectors.process import ipc
 from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers.discovery.programs import OLLAMA_RUNNER
+from hwmon.collectors.servers.events import RequestFinished, Timing
 from hwmon.model import units
 from hwmon.model.explanation import Explanation, NoSpeed, RuledOut, Unchecked
 from hwmon.model.findings import Finding, Severity
@@ -48,6 +50,7 @@ def explain(
         why_no_speed=None if is_decoding or not server else _why_no_speed(context, server, health),
         last_tokens_per_second=speed,
         speed_age_seconds=max(round(context.now - now.last.end, 1), 0) if now.last else None,
+        speed_is_inferred=speed is not None and _is_inferred(context, server),
         baseline_tokens_per_second=round(now.baseline.like.speed, 2) if now.baseline else None,
         instructions_per_cycle=_instructions_per_cycle(context, server),
         slowdown=slow.shifted(skew) if slow and not stoppers else None,
@@ -132,6 +135,13 @@ def _work_suspects(context: Context, server: str, slow: Finding | None) -> Itera
             yield Suspect(work.title, False, why, "server")
         else:
             yield Suspect(work.title, True, figure, "server")
+
+
+def _is_inferred(context: Context, server: str) -> bool:
+    if requests := context.history.events(RequestFinished, server):
+        return requests[-1].timing is Timing.WRITES
+    run = decoding(context, server).setup.run
+    return run is not None and run.kind == OLLAMA_RUNNER
 
 
 def _instructions_per_cycle(context: Context, server: str) -> float | None:
