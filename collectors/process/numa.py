@@ -11,10 +11,10 @@ from typing import NamedTuple
 from hwmon.collectors.base import Collector
 from hwmon.collectors.board.topology import parse_cpu_list, read_nodes
 from hwmon.collectors.health import Denied
-from hwmon.collectors.host.machine import Host, parse_fields
+from hwmon.collectors.host.machine import Host
 from hwmon.collectors.host.procfs import GONE, allowed_cpus, last_cpus
 from hwmon.collectors.host.syscalls import syscall
-from hwmon.collectors.process.tree import KIB
+from hwmon.collectors.process.tree import parse_memory
 from hwmon.collectors.sample import Metric, Sample
 from hwmon.collectors.view import Server, Thread
 
@@ -147,8 +147,7 @@ class NumaCollector(Collector):
         return placed
 
     def _resident_bytes(self, pid: int) -> int:
-        status = parse_fields(self.host.optional(f"/proc/{pid}/status") or "")
-        return status.get("VmRSS", 0) * KIB
+        return parse_memory(self.host.optional(f"/proc/{pid}/status") or "").get("VmRSS", 0)
 
     def _placement(self, server: Server) -> Iterator[Sample]:
         placed = self._bytes_by_node(server)

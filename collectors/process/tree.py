@@ -1,5 +1,6 @@
 """What the server's process tree does: I/O, faults, memory, and CPU time against waiting."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -37,6 +38,14 @@ WORST_WAIT = _metric(
 )
 BUSY_THREADS = _metric("hwmon_process_busy_threads", "Threads that wanted a CPU much of the time.")
 ALLOWED_CPUS = _metric("hwmon_process_allowed_cpus", "CPUs that those threads may run on.")
+
+
+_MEMORY_FIELD = re.compile(r"^(Vm(?:RSS|Pin|Lck|Swap)):\s+(\d{1,20}) kB", re.MULTILINE | re.ASCII)
+
+
+def parse_memory(status: str) -> dict[str, int]:
+    """In bytes. Only four of the file's sixty lines are parsed, as this runs every round."""
+    return {name: int(size) * KIB for name, size in _MEMORY_FIELD.findall(status)}
 
 
 class _Tree:
@@ -86,10 +95,10 @@ class ProcessCollector(Collector):
                 if stat.has_ended:  # its other files now belong to root
                     continue
                 counters[MAJOR_FAULTS][pid, stat.start_ticks] = stat.major_faults
-                status = parse_fields(self.host.read(f"/proc/{pid}/status"))
-                memory[RESIDENT] += status.get("VmRSS", 0) * KIB
-                memory[PINNED] += (status.get("VmPin", 0) + status.get("VmLck", 0)) * KIB
-                memory[SWAPPED] += status.get("VmSwap", 0) * KIB
+                status = parse_memory(self.host.read(f"/proc/{pid}/status"))
+                memory[RESIDENT] += status.get("VmRSS", 0)
+                memory[PINNED] += status.get("VmPin", 0) + status.get("VmLck", 0)
+                memory[SWAPPED] += status.get("VmSwap", 0)
                 io = parse_fields(self.host.read(f"/proc/{pid}/io"))
                 if "read_bytes" in io:
                     counters[STORAGE_READ][pid, stat.start_ticks] = io["read_bytes"]

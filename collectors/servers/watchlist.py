@@ -126,8 +126,8 @@ class Watchlist:
 
 
 def _is_forgotten(watch: Watch, now: float) -> bool:
-    root = watch.locator.root
-    if root and root.status():
-        return False
     # One that never served, such as `llama-server --help`, is not missed at all.
-    return not watch.has_served or now - watch.last_alive > FORGET_SECONDS
+    if watch.has_served and now - watch.last_alive <= FORGET_SECONDS:
+        return False
+    root = watch.locator.root
+    return root is None or root.status() is None

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 from hwmon.collectors.host.syscalls import call_libc
@@ -79,7 +80,9 @@ class Stage:
     def idler(self, *arguments, **options):
         """A look-alike that does nothing."""
         shell = shutil.which("sh")
-        return self.start("llama-server", "-c", "read x", *arguments, executable=shell, **options)
+        idler = self.start("llama-server", "-c", "read x", *arguments, executable=shell, **options)
+        eventually(psutil.Process(idler.pid).cmdline, pause=0.001)  # exec sets that last
+        return idler
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from hwmon.collectors.host import machine as host
 from hwmon.collectors.host import perf_stat, procfs
 from hwmon.collectors.memory import bmc, dimm
 from hwmon.collectors.process import cgroup_files, numa
+from hwmon.collectors.process import tree as process_tree
 from hwmon.collectors.servers.adapters import exposition, slots
 from hwmon.collectors.servers.discovery import launch, programs, settings, unit
 from hwmon.collectors.servers.discovery.network import containers, sockets
@@ -74,6 +75,7 @@ def _kernel_text(data):
     for parse in (*parsers, topology.parse_cpu_list, lambda t: host.parse_int(t, "")):
         with contextlib.suppress(Unavailable):
             parse(text)
+    process_tree.parse_memory(text)
     assert len(numa.choose_pages(numa.readable_ranges(text))) <= numa.PAGES_PER_CALL + 1
 
 

@@ -61,13 +61,17 @@ class Locator:
     def update(self, now: float, listening: bool) -> bool:
         """Look again. True if the server is not the process that it was."""
         before, root_before, self.listening = self.main, self.root, listening
-        if self.root and self.root.status() is None:
+        root_status = self.root.status() if self.root else None
+        if self.root and root_status is None:
             self.root = self.main = None
             self._asked = float("-inf")
         self.root = self._find_root(now) or self.root
         self.pids = self._tree()
         self.main = self._choose_main()
-        self.status = self.main.status() if self.main else None
+        if self.main is root_before:  # as is usual, so this saves a read each round
+            self.status = root_status
+        else:
+            self.status = self.main.status() if self.main else None
         if self.main is not before:
             only_wrapper = self.main is not None and not self.main.kind and self.root is root_before
             self.lost = bool(only_wrapper and before and before.kind)
@@ -134,12 +138,13 @@ class Locator:
     def _choose_main(self) -> ServerProcess | None:
         if self.root is None:
             return None
-        main, servers = self.main, [pid for pid in self.pids if self._table.kind(pid)]
-        if not (main and main.kind and main.pid in self.pids and main.status()):
-            found = ServerProcess.find(servers[0]) if servers else None
+        main = self.main
+        is_in_tree = main is self.root or (main and main.pid in self.pids and main.status())
+        if not (main and main.kind and is_in_tree):
+            nearest = next(filter(self._table.kind, self.pids), None)
+            found = self.root if self.root.kind else ServerProcess.find(nearest)
             main = found if found and found.kind else self.root
-        if main is self.root or (main.program and main.program.wraps_itself):
-            main = self._unwrapped(main)
+        main = self._unwrapped(main)
         if main is not self.main:
             self._bystanders = self._table.servers
         return main

@@ -113,6 +113,10 @@ class ServerProcess:
     def age(self) -> float:
         return age_of(self.started)
 
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return launch.fingerprint(self.arguments)
+
     def shares_network(self) -> bool:
         return self.network in (None, network_of("self"))
 

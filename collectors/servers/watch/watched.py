@@ -10,7 +10,6 @@ from hwmon.collectors.host.procfs import FROZEN
 from hwmon.collectors.sample import Sample
 from hwmon.collectors.servers import metrics
 from hwmon.collectors.servers.adapters.reading import Hints, Reading
-from hwmon.collectors.servers.discovery import launch
 from hwmon.collectors.servers.discovery.locator import Locator
 from hwmon.collectors.servers.discovery.network.reach import listeners_of
 from hwmon.collectors.servers.events import RequestFinished
@@ -212,7 +211,7 @@ class Watch:
             yield metrics.STOPPED.sample(int(unit.stopped_on_purpose), self.target.name)
         yield from self._series.of_totals(self._poller, reading)
         if reading and self._state.phase not in LOADS:
-            flags = launch.fingerprint(main.arguments) if main else ""
+            flags = main.fingerprint if main else ""
             yield from self._series.of_reading(reading, flags, is_stale)
 
     def _observe(self) -> Observation:
