@@ -5,11 +5,11 @@ names from outside can be put here as they are.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(Struct, frozen=True):
     text: str
     style: str = ""  # as rich names them: "bold", "dim", "red", "bold green"
 
@@ -17,15 +17,13 @@ class Span:
 Line = str | Span | tuple[str | Span, ...]
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(Struct, frozen=True):
     """Has a blank line before it."""
 
     line: Line
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     """Indented, with no rules. On a terminal, cells wrap to fit."""
 
     rows: Sequence[Sequence[Line]]
@@ -34,8 +32,7 @@ class Table:
     gap: int = 2  # between columns
 
 
-@dataclass(frozen=True)
-class Unbroken:
+class Unbroken(Struct, frozen=True):
     """A line that is never wrapped, because a program may read it or a person copy it."""
 
     line: Line
