@@ -92,3 +92,11 @@ def limited(held, scope="cgroup", resident=None, loading=0):
 def test_memory_limit_near(held, options, warns):
     raised = {finding.id for finding in limited(held, **options).run(36).raised}
     assert raised == ({"memory_limit_near"} if warns else set())
+
+
+@pytest.mark.parametrize("afterwards", [None, 10 * GIB], ids=["stays dead", "is started again"])
+def test_the_warning_ends_with_the_process_and_not_as_recovered(afterwards):
+    scene = limited(lambda _: 95).run(10).set(cgroup.UNRECLAIMABLE, afterwards, "llama", "cgroup")
+    end(scene.set(cgroup.HEADROOM, afterwards and 90 * GIB, "llama", "cgroup"), signal=9).run(6)
+    assert list(scene.open) == ["server_crashed"]
+    assert [finding.outcome for finding in scene.engine.ended] == [Outcome.GONE]

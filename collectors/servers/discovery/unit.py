@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import psutil
@@ -13,6 +13,7 @@ from hwmon.collectors.health import Failed, Unavailable
 from hwmon.collectors.host.command import find_tool, tool_environment
 
 ANSWER_SECONDS = 20  # under the server source's deadline
+JOURNAL_SECONDS = 4
 _PROPERTIES = (
     "LoadState,ActiveState,MainPID,Result,NRestarts,ExecMainPID,ExecMainCode,ExecMainStatus,"
     "ActiveExitTimestampMonotonic,ExecMainExitTimestampMonotonic"
@@ -81,6 +82,23 @@ def read_unit(name: str) -> UnitState:
     if result.returncode:
         raise Failed(f"systemctl show: {result.stderr}", "--unit needs a running systemd.")
     return parse_unit(name, result.stdout)
+
+
+def journal_of(name: str, pids: Iterable[int], lines: int) -> tuple[str, ...]:
+    """What those processes of a unit last wrote; nothing if this user may not read the journal."""
+    matches = [f"_SYSTEMD_UNIT={name}", *(f"_PID={pid}" for pid in pids)]
+    try:
+        tool = find_tool("journalctl", "systemd")
+        text = subprocess.check_output(
+            [tool, "--boot", "--quiet", "--output=cat", f"--lines={lines}", *matches],
+            stderr=subprocess.DEVNULL,
+            errors="replace",
+            env=tool_environment(),
+            timeout=JOURNAL_SECONDS,
+        )
+    except (Unavailable, OSError, subprocess.SubprocessError):
+        return ()
+    return tuple(text.splitlines())
 
 
 def service_in(cgroups: str) -> str | None:

@@ -27,7 +27,7 @@ class KillCounts:
     def __init__(self, host: Host, pid: int) -> None:
         self.machine = machine_kills(host)
         self._host = host
-        directory = cgroup_files.directory_of(host, pid, "memory")
+        self._directory = directory = cgroup_files.directory_of(host, pid, "memory")
         counts = ((group, self._kills_in(group)) for group in cgroup_files.with_parents(directory))
         self._groups = {group: count for group, count in counts if count is not None}
         self._identities = {group: self._identity(group) for group in self._groups}
@@ -46,8 +46,9 @@ class KillCounts:
         machine = machine_kills(self._host)
         if machine is not None and self.machine is not None and machine > self.machine:
             found.append(f"The kernel's oom_kill counter rose by {machine - self.machine}")
-        if found and self._limit:
-            found.append(f"Its cgroup was limited to {self._limit >> 20:,} MiB")
+        limit = cgroup_files.kill_limit(self._host, self._directory) or self._limit
+        if found and limit:
+            found.append(f"Its cgroup was limited to {limit >> 20:,} MiB")
         return tuple(found)
 
     def _rises(self) -> Iterator[tuple[str, int]]:

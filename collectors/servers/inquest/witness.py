@@ -10,7 +10,7 @@ from hwmon.collectors.health import Unavailable
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.servers.discovery import launch
 from hwmon.collectors.servers.discovery.processes import ServerProcess
-from hwmon.collectors.servers.discovery.unit import UnitState, read_unit
+from hwmon.collectors.servers.discovery.unit import UnitState, journal_of, read_unit
 from hwmon.collectors.servers.inquest import exits
 from hwmon.collectors.servers.inquest.last_lines import fit_to_keep
 from hwmon.collectors.servers.inquest.out_of_memory import KillCounts
@@ -20,6 +20,7 @@ from hwmon.collectors.view import Supervised
 
 # A server whose worker the kernel has killed takes some seconds to notice, and to give up.
 AFTERMATH_SECONDS = 30.0
+JOURNAL_LINES = 40  # enough to hold the reason above a backtrace
 _PENDING_SIGNALS = re.compile(r"^ShdPnd:\s+([0-9a-f]+)", re.MULTILINE)
 
 
@@ -69,6 +70,9 @@ class Witness:
         own_exit = own_exit if own_exit and own_exit.pid == self._root else None
         if own_exit and not self.is_runner:  # the log may have gone on to the next child's lines
             self.log = own_exit.last_lines
+        elif self._unit_name:  # what follows the journal may not have caught up
+            own_lines = journal_of(self._unit_name, {self._root, self.process.pid}, JOURNAL_LINES)
+            self.log = own_lines or self.log
         statuses = (
             exits.status_from_pidfd(self._pidfd) if self._pidfd is not None else None,
             exits.status_of_zombie(self.process.pid, self.process.started),

@@ -23,7 +23,7 @@ SERVER_CRASHED = Kind(
     meaning="Its process died, and nobody had asked it to stop. It stands until the server has "
     "been back for 5 minutes. `cause` is `out_of_memory` or `gpu_lost`, where that is known.",
     remedy="Read the end of its log, and the kernel's, for the reason.",
-    verify="journalctl -k -g 'Out of memory|Xid|segfault' --since -1h",
+    verify="sudo journalctl -k --since -1h",
 )
 OUT_OF_MEMORY = "out_of_memory"
 BACK_SECONDS = 300.0  # long enough for a check that runs every five minutes to see it

@@ -8,10 +8,12 @@ from collections.abc import Iterator
 
 from hwmon.collectors.process import cgroup, tree
 from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers.events import RunEnded
 from hwmon.history.recent import Series
 from hwmon.model import units
+from hwmon.model.findings import Outcome
 from hwmon.rules.context import Context, Rule
-from hwmon.rules.kinds import Answer, Clear, Found, Kind, Scope
+from hwmon.rules.kinds import Answer, CannotTell, Clear, Found, Kind, Scope
 from hwmon.rules.servers import is_loading, kind_of
 
 MEMORY_LIMIT_NEAR = Kind(
@@ -22,7 +24,7 @@ MEMORY_LIMIT_NEAR = Kind(
     meaning="Memory that cannot be reclaimed is at 90% of its cgroup's limit or 96% of the "
     "machine's, or is growing so fast as to reach one within a minute. Page cache does not count.",
     remedy="Raise the limit (MemoryMax=, docker --memory), or make the server smaller.",
-    verify="grep -E '^(anon|shmem|unevictable) ' /sys/fs/cgroup/GROUP/memory.stat",
+    verify="grep -w -e anon -e shmem -e unevictable /sys/fs/cgroup/GROUP/memory.stat",
 )
 # A machine is filled on purpose, and its kernel keeps a few percent back in any case.
 RAISED_SHARES = {"cgroup": 0.90, "machine": 0.96}
@@ -51,7 +53,22 @@ def judge(context: Context) -> Iterator[Answer]:
         answer, earlier = _answer(context, server, scope, held, headroom), answers.get(server)
         if earlier is None or (isinstance(earlier, Clear) and isinstance(answer, Found)):
             answers[server] = answer
-    yield from answers.values()
+    for server, answer in answers.items():
+        yield _in_view_of_ends(context, server, answer)
+
+
+def _in_view_of_ends(context: Context, server: str, answer: Answer) -> Answer:
+    """A server that died at the limit has not recovered, and its last figures no longer hold."""
+    ends = [end.time for end in context.history.events(RunEnded, server) if not end.of_runner]
+    if not ends:
+        return answer
+    series = (context.history.get(cgroup.UNRECLAIMABLE, server, scope) for scope in RAISED_SHARES)
+    is_outdated = all(held.times[-1] <= ends[-1] for held in series if held)
+    finding = context.open(MEMORY_LIMIT_NEAR, server)
+    ended_under_it = finding is not None and finding.since <= ends[-1]
+    if finding and (is_outdated or (ended_under_it and isinstance(answer, Clear))):
+        return Clear(server, "its process has ended", Outcome.GONE)
+    return CannotTell(server, "its process has ended") if is_outdated else answer
 
 
 def _answer(context: Context, server: str, scope: str, held: Series, headroom: float) -> Answer:

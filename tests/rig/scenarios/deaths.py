@@ -67,3 +67,4 @@ class TestDeaths:
         evidence = "\n".join(crash["evidence"])
         for sign in ("SIGKILL", "oom_kill counter of the cgroup", "kernel's oom_kill counter"):
             assert sign in evidence
+        assert "Log: main: model loaded" in evidence
