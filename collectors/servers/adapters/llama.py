@@ -21,7 +21,12 @@ from hwmon.collectors.servers.adapters.reading import (
 )
 from hwmon.collectors.servers.adapters.slots import SlotTracker
 from hwmon.collectors.servers.timing import llama as timing
-from hwmon.collectors.servers.timing.cpu import GLANCE_SECONDS, CpuGauge, cpu_seconds
+from hwmon.collectors.servers.timing.cpu import (
+    GLANCE_SECONDS,
+    CpuGauge,
+    cpu_seconds,
+    idle_glance_seconds,
+)
 from hwmon.collectors.servers.transport.client import (
     BadReply,
     Client,
@@ -35,8 +40,8 @@ _GAUGES = ("n_tokens_max", "requests_processing", "requests_deferred", "kv_cache
 _METRICS = (*_GAUGES, *timing.TOTALS.values())
 _OFF = (404, 501)
 _OWN_PROPS = ("model_path", "total_slots", "default_generation_settings", "is_sleeping")
-# While /slots shows work, it is proof enough of health.
-BUSY_PROPS_SECONDS = 30.0
+# Each request costs hwmon about as much as a whole source, and /slots is proof enough of health.
+PROPS_SECONDS = 30.0
 # With nothing else to show work, a gap of this share of the idle time lets any idle timer run out.
 SLEEPY_GAP_SHARE = 1 / 3
 
@@ -87,7 +92,7 @@ class Llama(Adapter):
 
     def poll(self, hints: Hints) -> Reading:
         self._hints = hints
-        if not self._reading.busy or hints.now - self._props_time >= BUSY_PROPS_SECONDS:
+        if self._needs_props():
             self._ask_props()
         if self._props.state is Readiness.READY and self._should_ask():
             try:
@@ -119,7 +124,9 @@ class Llama(Adapter):
                 self._ask_props()
             if self._props.state is Readiness.READY:
                 self._ask_slots(working)
-        return GLANCE_SECONDS if process or self._tracker.busy else None
+        if self._tracker.busy:
+            return GLANCE_SECONDS
+        return idle_glance_seconds(now - self._active) if process else None
 
     def _blame(self, error: BadReply) -> None:
         """A reply made no sense. Raises, unless the server has since begun to load or sleep."""
@@ -155,6 +162,14 @@ class Llama(Adapter):
             can_sleep="is_sleeping" in fields,
             is_llama=any(name in fields for name in _OWN_PROPS),
         )
+
+    def _needs_props(self) -> bool:
+        hints = self._hints
+        is_steady = self._props.state is Readiness.READY and bool(self._tracker.slots)
+        if not is_steady or hints.now - self._props_time >= PROPS_SECONDS:
+            return True
+        # With its process out of sight, only /health tells a long batch from a dead server.
+        return not self._reading.busy and (self._may_sleep() or hints.working is None)
 
     def _may_sleep(self) -> bool:
         return self._props.can_sleep and self._hints.sleeps is not False

@@ -17,7 +17,12 @@ from hwmon.collectors.servers.adapters.reading import Adapter, Context, Hints, M
 from hwmon.collectors.servers.discovery.launch import option
 from hwmon.collectors.servers.discovery.processes import ServerProcess
 from hwmon.collectors.servers.discovery.programs import OLLAMA_RUNNER
-from hwmon.collectors.servers.timing.cpu import GLANCE_SECONDS, CpuGauge, cpu_seconds
+from hwmon.collectors.servers.timing.cpu import (
+    GLANCE_SECONDS,
+    CpuGauge,
+    cpu_seconds,
+    idle_glance_seconds,
+)
 from hwmon.collectors.servers.timing.writes import Calls, WriteTimer
 from hwmon.collectors.servers.transport.client import Client, Refused, Reply, count
 
@@ -48,7 +53,7 @@ class OwnRunner(Adapter):
         assert timer.last
         if not self._working and now - timer.last.time >= GLANCE_SECONDS:
             timer.end()
-            return GLANCE_SECONDS
+            return idle_glance_seconds(now - timer.last.time)
         began = timer.decoding_since or timer.last.time
         return CLOSE_GLANCE_SECONDS if now - began < CLOSE_WATCH_SECONDS else GLANCE_SECONDS
 

@@ -5,6 +5,8 @@ import time
 WORKING_CORES = 0.05  # answering hwmon's polls takes far less
 # A reply of one second must span a few looks. Each look is one system call.
 GLANCE_SECONDS = 0.25
+# After this long idle, half as many looks: they still catch such a reply, but time less of it.
+ATTENTIVE_SECONDS = 60.0
 _CPUCLOCK_SCHED = 2  # include/linux/posix-timers_types.h
 
 
@@ -14,6 +16,10 @@ def cpu_seconds(pid: int) -> float | None:
         return time.clock_gettime(~pid << 3 | _CPUCLOCK_SCHED)
     except (OSError, OverflowError):
         return None
+
+
+def idle_glance_seconds(idle_seconds: float) -> float:
+    return GLANCE_SECONDS if idle_seconds < ATTENTIVE_SECONDS else 2 * GLANCE_SECONDS
 
 
 class CpuGauge:

@@ -1,12 +1,15 @@
 """Ways to keep up with a server's log: a named file, a file that it has open, or the journal."""
 
+import contextlib
 import os
 import stat
 import subprocess
 from typing import Protocol
 
-from hwmon.collectors.health import Failed
+from hwmon.collectors.health import Failed, Unavailable
 from hwmon.collectors.host.command import end_helper, find_tool, tool_environment
+from hwmon.collectors.servers.discovery.locator import Locator
+from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.watch.logs import LogFacts, pump
 
 MAX_BYTES_PER_READ = 1 << 20
@@ -118,3 +121,45 @@ class JournalFollower:
         if self._process:
             end_helper(self._process)
         self._process = None
+
+
+class LogSources:
+    """One server's log: where its owner says that it is, or else where its process shows."""
+
+    def __init__(self, target: Target, facts: LogFacts) -> None:
+        self._facts, self._is_fed = facts, bool(target.command)  # by the supervisor
+        self._named: Follower | None = None
+        self._found: Follower | None = None
+        if target.log:
+            self._named = FileFollower(target.log, facts)
+        elif target.unit:
+            self._named = JournalFollower(target.unit, facts)
+
+    def find(self, locator: Locator) -> None:
+        """Look for the log of a new process."""
+        if self._named or self._is_fed:
+            return
+        self.close()
+        if (descriptor := locator.open_log()) is not None:
+            self._found = OpenFileFollower(descriptor, self._facts)
+        elif unit := locator.journal_unit():
+            self._found = JournalFollower(unit, self._facts)
+
+    def catch_up(self, now: float) -> Unavailable | None:
+        """Returns what is wrong with a named log. Without one that was found, polls will do."""
+        if self._found:
+            with contextlib.suppress(Unavailable, OSError):
+                self._found.catch_up(now)
+        try:
+            if self._named:
+                self._named.catch_up(now)
+        except OSError as error:
+            return Failed(f"cannot read the log: {error.strerror}", "Correct the server's `log`.")
+        except Unavailable as error:
+            return error
+        return None
+
+    def close(self) -> None:
+        for follower in filter(None, (self._named, self._found)):
+            follower.close()
+        self._found = None

@@ -10,16 +10,23 @@ UNSEEN_MAX_GAP_SECONDS = 15.0
 class Pacing:
     def __init__(self, now: float) -> None:
         self._active = self._polled = now
+        self._is_urgent = False
         self._spins = False  # it used the CPU before the last poll, which found it idle
 
     def note_activity(self, now: float) -> None:
         self._active, self._spins = now, False
 
+    def hurry(self) -> None:
+        """Something has changed, though not the server's work, so one poll is due at once."""
+        self._is_urgent = True
+
     def note_poll(self, now: float, working: bool | None) -> None:
-        self._polled, self._spins = now, bool(working)
+        self._polled, self._spins, self._is_urgent = now, bool(working), False
 
     def is_due(self, now: float, working: bool | None) -> bool:
         """`working` says whether the server has lately used the CPU; None if that is unseen."""
+        if self._is_urgent:
+            return True
         idle, waited = self._polled - self._active, now - self._polled
         if working is None:
             gap = min(IDLE_GAP_SHARE * idle, UNSEEN_MAX_GAP_SECONDS)

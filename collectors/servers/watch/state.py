@@ -78,6 +78,7 @@ class Observation(NamedTuple):
     answer: Answer
     process: Process = Process.ABSENT
     should_serve: bool = True  # it is a known server, or was given a server's address
+    serves_by_choice: bool = False  # it is an app whose user turns its server on and off
     lost: bool = False  # the server has ended, and the process is only its wrapper
     overdue: bool = False  # a poll has been out for a whole round
     heard: bool = False  # part of that poll has been answered
@@ -124,6 +125,8 @@ def _phase(state: State, seen: Observation, has_served: bool) -> Phase:
         return _PHASE_SAID[seen.answer]
     if seen.answer is Answer.PENDING:
         return Phase.IN_BATCH if seen.heard else Phase.UNKNOWN
+    if seen.serves_by_choice and seen.answer in (Answer.NO_ADDRESS, Answer.REFUSED):
+        return Phase.BARE
     if has_served or seen.process is Process.ABSENT:
         return _phase_without_answer(seen)
     if not seen.should_serve:

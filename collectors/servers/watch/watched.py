@@ -1,10 +1,9 @@
 """One server over time: its process, its answers and its log, brought together each round."""
 
-import contextlib
 from collections.abc import Iterator
 
 from hwmon.collectors.event import Event
-from hwmon.collectors.health import Failed, Unavailable, Unsupported
+from hwmon.collectors.health import Unsupported
 from hwmon.collectors.host.clock import Clock
 from hwmon.collectors.host.procfs import FROZEN
 from hwmon.collectors.sample import Sample
@@ -12,16 +11,13 @@ from hwmon.collectors.servers import metrics
 from hwmon.collectors.servers.adapters.reading import Hints, Reading
 from hwmon.collectors.servers.discovery.locator import Locator
 from hwmon.collectors.servers.discovery.network.reach import listeners_of
+from hwmon.collectors.servers.discovery.processes import ServerProcess
 from hwmon.collectors.servers.events import RequestFinished
 from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.collectors.servers.watch.activity import Activity
-from hwmon.collectors.servers.watch.followers import (
-    FileFollower,
-    Follower,
-    JournalFollower,
-    OpenFileFollower,
-)
+from hwmon.collectors.servers.watch.followers import LogSources
+from hwmon.collectors.servers.watch.load_time import LoadTimer
 from hwmon.collectors.servers.watch.logs import LogFacts
 from hwmon.collectors.servers.watch.pacing import Pacing
 from hwmon.collectors.servers.watch.poller import Outcome, Poller
@@ -61,15 +57,10 @@ class Watch:
         self.last_alive = self._time = clock.now()
         self._clock, self._elapsed = clock, 0.0
         self._log = log or LogFacts(target.cache_pattern)
-        self._named_log: Follower | None = None
-        if target.log:
-            self._named_log = FileFollower(target.log, self._log)
-        elif target.unit:
-            self._named_log = JournalFollower(target.unit, self._log)
-        self._found_log: Follower | None = None
+        self._sources = LogSources(target, self._log)
         self._runs = Runs(target.name, self._log, self._time)
         self._series = ServerSeries(target.name, self._log)
-        self._load_seconds: float | None = None
+        self._load = LoadTimer(is_own_child=bool(target.command))
         self._poller = Poller(target, locator, self._log, clock.now)
         self._start_afresh()
 
@@ -78,7 +69,7 @@ class Watch:
         self._outcome = Outcome(Answer.PENDING)
         self._addresses: tuple[Endpoint, ...] = ()
         self._activity, self._pacing = Activity(), Pacing(self._time)
-        self._load_began: float | None = None
+        self._load.forget_process()
 
     @property
     def endpoint(self) -> Endpoint | None:
@@ -97,7 +88,7 @@ class Watch:
 
     def last_lines(self) -> tuple[str, ...]:
         """The end of the log, as it was written."""
-        self._read_log()
+        self._sources.catch_up(self._time)
         return self._log.last_lines()
 
     def begin(self) -> None:
@@ -105,7 +96,10 @@ class Watch:
         now = self._clock.now()
         self._elapsed, self._time = now - self._time, now
         self._take(self._poller.outcome(0))
+        tree_before = self.locator.pids
         self._follow_process(now)
+        if self.locator.pids != tree_before:  # a proxy has loaded or unloaded a model
+            self._pacing.hurry()
         poller, main = self._poller, self.locator.main
         if main:
             self.last_alive = now
@@ -136,20 +130,11 @@ class Watch:
             self._poller = Poller(self.target, self.locator, self._log, self._clock.now, recognised)
             self._start_afresh()
         if was_known:
-            self._read_log()
+            self._sources.catch_up(self._time)
             self._log.forget_process()
             self._series.forget_process()
-        if self.locator.main and not (self._named_log or self.target.command):
-            self._find_log()
-
-    def _find_log(self) -> None:
-        if self._found_log:
-            self._found_log.close()
-        self._found_log = None
-        if (descriptor := self.locator.open_log()) is not None:
-            self._found_log = OpenFileFollower(descriptor, self._log)
-        elif unit := self.locator.journal_unit():
-            self._found_log = JournalFollower(unit, self._log)
+        if self.locator.main:
+            self._sources.find(self.locator)
 
     def _hints(self, now: float) -> Hints:
         main, workers = self.locator.main, frozenset(self._activity.take_workers())
@@ -172,11 +157,11 @@ class Watch:
         if outcome.answer is Answer.SILENCE:  # what it last said is still the best guess
             outcome = outcome._replace(reading=self._outcome.reading)
         elif outcome.answer in _SERVES and outcome.reading:
-            self._end_load()
-            self._runs.update(outcome.reading.models, self._time, self._load_seconds)
+            self._load.end(self._clock.now(), self._new_process(), self._elapsed)
+            self._runs.update(outcome.reading.models, self._time, self._load.seconds)
         elif outcome.answer is not Answer.GARBAGE:
             models = outcome.reading.models if outcome.reading else ()
-            self._runs.update(models, self._time, self._load_seconds)
+            self._runs.update(models, self._time, self._load.seconds)
         if not _is_idle(outcome) or _progress(outcome.reading) != _progress(self._outcome.reading):
             self._pacing.note_activity(self._time)
         self._outcome = outcome
@@ -192,11 +177,12 @@ class Watch:
         self._state = state = step(self._state, seen)
         self.has_served |= state.has_served
         if state.phase in LOADS:
-            self._begin_load(seen)
+            is_certain = seen.answer not in (Answer.SILENCE, Answer.UNCLEAR)
+            self._load.begin(self._time, self._new_process(), self._elapsed, is_certain)
         if seen.process is Process.FROZEN:
             self._pacing.note_activity(self._time)
         may_be_loading = state.phase is Phase.STARTING and state.resting_seconds < UNCLEAR_SECONDS
-        log_problem = self._read_log()
+        log_problem = self._sources.catch_up(self._time)
         self.problem = (None if may_be_loading else self._outcome.problem) or log_problem
         for event in self._runs.events(self._time):
             if isinstance(event, RequestFinished):
@@ -206,7 +192,7 @@ class Watch:
 
     def _samples(self, is_stale: bool) -> Iterator[Sample]:
         reading, main, unit = self._outcome.reading, self.locator.main, self.locator.unit
-        yield from self._series.of_state(self._state, self._load_seconds)
+        yield from self._series.of_state(self._state, self._load.seconds)
         if unit:
             yield metrics.STOPPED.sample(int(unit.stopped_on_purpose), self.target.name)
         yield from self._series.of_totals(self._poller, reading)
@@ -216,7 +202,7 @@ class Watch:
 
     def _observe(self) -> Observation:
         poller, main, reading = self._poller, self.locator.main, self._outcome.reading
-        answer = self._outcome.answer
+        answer, program = self._outcome.answer, main.program if main else None
         waited = self._clock.now() - poller.began if poller.waiting else 0
         if poller.endpoint and waited >= SILENT_SECONDS:
             answer = Answer.SILENCE
@@ -226,9 +212,8 @@ class Watch:
             self._elapsed,
             answer,
             self._process(),
-            should_serve=bool(
-                self.target.url or (main and main.program and main.program.always_serves)
-            ),
+            should_serve=bool(self.target.url or (program and program.always_serves)),
+            serves_by_choice=bool(program and not program.always_serves),
             lost=self.locator.lost,
             overdue=poller.endpoint is not None and waited >= self._elapsed > 0,
             heard=poller.heard,
@@ -247,47 +232,13 @@ class Watch:
             return Process.OPAQUE
         return Process.COMPUTING if working or status == _RUNNABLE else Process.RESTING
 
-    def _begin_load(self, seen: Observation) -> None:
-        if self._load_began is not None:
-            return
-        main = self.locator.main
-        if main is None or self._state.has_served:
-            self._load_began = self._time
-        # A first reply that is merely late does not make the process's whole life a load.
-        elif seen.answer not in (Answer.SILENCE, Answer.UNCLEAR) or self._is_newborn():
-            self._load_began = self._time - main.age
-
-    def _end_load(self) -> None:
-        main = self.locator.main
-        if self._load_began is not None:
-            self._load_seconds = round(self._clock.now() - self._load_began, 1)
-        elif main and not self._state.has_served and self._is_newborn():
-            self._load_seconds = round(main.age, 1)  # it fitted between two rounds
-        self._load_began = None
-
-    def _is_newborn(self) -> bool:
-        main = self.locator.main
-        return main is not None and bool(self.target.command or main.age <= self._elapsed)
-
-    def _read_log(self) -> Exception | None:
-        """Returns what is wrong with a log that the owner named. One that was found is a bonus."""
-        if self._found_log:
-            with contextlib.suppress(Unavailable, OSError):
-                self._found_log.catch_up(self._time)
-        try:
-            if self._named_log:
-                self._named_log.catch_up(self._time)
-        except OSError as error:
-            return Failed(f"cannot read the log: {error.strerror}", "Correct the server's `log`.")
-        except Unavailable as error:
-            return error
-        return None
+    def _new_process(self) -> ServerProcess | None:
+        """The server's process, if it has yet to serve."""
+        return None if self._state.has_served else self.locator.main
 
     def close(self) -> None:
         self._poller.stop()
-        for follower in filter(None, (self._named_log, self._found_log)):
-            follower.close()
-        self._found_log = None
+        self._sources.close()
 
 
 def _is_idle(outcome: Outcome) -> bool:

@@ -152,3 +152,10 @@ def test_what_one_round_without_progress_counts_for(elapsed, process, work, evid
     state = step(step(State(), Observation(2, Answer.READY)), Observation(2, Answer.READY))
     state = step(state, Observation(elapsed, Answer.READY, process, work=work))
     assert state.stalled_seconds == pytest.approx(evidence)
+
+
+def test_an_app_whose_user_turns_its_server_off_is_not_down():
+    state = step(State(), Observation(1, Answer.READY, RESTING))
+    for _ in range(5):
+        state = step(state, Observation(1, Answer.NO_ADDRESS, RESTING, serves_by_choice=True))
+    assert (state.phase, state.stalled_seconds) == (Phase.BARE, 0)
