@@ -2,6 +2,7 @@
 
 import pytest
 
+from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.process import tree
 from hwmon.collectors.servers import metrics
 from hwmon.collectors.servers.events import RequestFinished, RunBegan, Timing
@@ -89,6 +90,16 @@ def test_tensors_read_lazily_during_decode_are_no_slow_load(launch, tokens_a_sec
         series |= {tree.STORAGE_READ: 4096 * faults, tree.RESIDENT: 1e9 + 4096 * faults}
         last = server.round(series)
     assert set(last) == found
+
+
+@pytest.mark.parametrize("sleeps", [False, True])
+def test_a_sleep_that_shows_only_at_the_next_idle_poll_is_not_a_fall_to_the_cpu(sleeps):
+    server, raised = Server(), set()
+    while server.now < 150:
+        server.engine.history.add(server.now + 2, [metrics.INFO.sample(1, "s", "m", "flags")])
+        series = {metrics.BUSY: 0, gpu.SERVER_MEMORY: 20e9 if server.now < 60 else 0}
+        raised |= set(server.round(series | {metrics.SLEEPING: sleeps and server.now >= 90}))
+    assert ("server_off_gpu" in raised) != sleeps
 
 
 GROWING = [8000, 8400, 8900, 9300]

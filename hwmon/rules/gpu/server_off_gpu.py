@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers.watch.pacing import MAX_GAP_SECONDS
 from hwmon.model import units
 from hwmon.rules.context import Context, Rule
 from hwmon.rules.gpu.cards import (
@@ -14,6 +15,7 @@ from hwmon.rules.gpu.cards import (
     numbers,
 )
 from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Kind, Scope
+from hwmon.rules.servers import is_resting
 
 SERVER_OFF_GPU = Kind(
     id="server_off_gpu",
@@ -54,12 +56,25 @@ def usual_holding(context: Context, server: str) -> float:
     return context.learned.gpu_use.get(_launch(context, server) or "", 0)
 
 
+def _may_have_gone_to_sleep(context: Context, server: str, usual: float) -> bool:
+    """An idle server is asked only now and then, so its memory can go before its sleep shows."""
+    seconds = MAX_GAP_SECONDS + WINDOW_SECONDS
+    held = context.history.get(gpu.SERVER_MEMORY, server)
+    up = context.history.get(metrics.UP, server)
+    has_just_let_go = held is not None and max(held.recent(seconds)) >= usual / 2
+    is_same_process = up is not None and all(up.recent(seconds))
+    return has_just_let_go and is_same_process and is_resting(context, server, WINDOW_SECONDS)
+
+
 def judge(context: Context) -> Iterator[Answer]:
     for server, launch, held in context.once(_holdings):
         usual = context.learned.gpu_use.get(launch or "", 0)
         only_a_context_is_left = held < CONTEXT_BYTES and usual >= MODEL_BYTES
         figure = f"it holds {units.size(held)} of GPU memory"
-        if held < LEFT_SHARE * usual or only_a_context_is_left:
+        has_left = held < LEFT_SHARE * usual or only_a_context_is_left
+        if has_left and _may_have_gone_to_sleep(context, server, usual):
+            yield CannotTell(server, f"{figure}, and may have just gone to sleep")
+        elif has_left:
             yield SERVER_OFF_GPU.found(
                 server,
                 f"running on the CPU: {figure}",
