@@ -1,14 +1,26 @@
 """Recording runs and comparing them, on a synthetic server."""
 
+import json
 import re
 
 import pytest
+from click.testing import CliRunner
 
+from hwmon.cli.runs import runs
 from hwmon.collectors.servers.events import End
 from hwmon.model.outlook import Gain, Outlook, Verdict
 from tests.support.bench import START
 from tests.support.chatting import MODEL, Chat
-from tests.support.running import hwmon, hwmon_json
+from tests.support.running import hwmon
+
+
+def shown(*arguments):
+    """What `hwmon runs` prints. In this process, which is ten times as quick."""
+    return CliRunner().invoke(runs, [*map(str, arguments)], catch_exceptions=False).output
+
+
+def as_json(*arguments):
+    return json.loads(shown(*arguments, "--json"))
 
 
 def recorded(chat):
@@ -27,7 +39,7 @@ def tuned(tmp_path_factory):
 
 
 def test_the_table_has_each_run_and_how_it_ended(tuned):
-    status, document = hwmon_json("runs", *tuned)
+    document = as_json(*tuned)
     first, *_, last = document["runs"]
     expected = {
         "id": 1,
@@ -44,9 +56,9 @@ def test_the_table_has_each_run_and_how_it_ended(tuned):
         "prefill_tokens_per_second": 400,
         "end": "stopped",
     }
-    assert status == 0 and {key: first[key] for key in expected} == expected
+    assert {key: first[key] for key in expected} == expected
     assert (last["id"], last["end"], last["signal"]) == (4, "crashed", 11)
-    table = hwmon("runs", *tuned).stdout
+    table = shown(*tuned)
     assert "the same" in table and "crashed (SIGSEGV)" in table and "hwmon runs 3 4" in table
 
 
@@ -60,12 +72,12 @@ def test_the_table_has_each_run_and_how_it_ended(tuned):
     ],
 )
 def test_two_runs_are_compared(tuned, pair, verdict, words):
-    assert hwmon_json("runs", *pair, *tuned)[1]["verdict"] == verdict
-    assert words in hwmon("runs", *pair, *tuned).stdout
+    assert as_json(*pair, *tuned)["verdict"] == verdict
+    assert words in shown(*pair, *tuned)
 
 
 def test_a_comparison_gives_the_ratio_and_what_differed(tuned):
-    document = hwmon_json("runs", 1, 2, *tuned)[1]
+    document = as_json(1, 2, *tuned)
     assert document["low"] < document["ratio"] == pytest.approx(1.5, rel=0.03)
     assert document["ratio"] < document["high"]
     assert document["changes"] == [{"name": "--threads", "before": "4", "after": "8"}]
@@ -84,7 +96,7 @@ def test_a_run_survives_a_restart_of_hwmon_as_one(tmp_path):
         chat.stop_hwmon()
         chat.start_hwmon()
         chat.replies(20, speed=20)
-    (run,) = hwmon_json("runs", "--state-dir", tmp_path)[1]["runs"]
+    (run,) = as_json("--state-dir", tmp_path)["runs"]
     assert (run["requests"], run["since"], run["until"], run["end"]) == (24, START - 5, None, None)
     assert run["decode_by_depth"][0]["tokens"] == 24 * 30
 
@@ -141,9 +153,9 @@ def test_the_gain_predicted_during_a_is_shown_beside_the_result(tmp_path, monkey
             chat.launch(f"--threads {count}")
             chat.replies(4, speed)
             chat.stop()
-    document = hwmon_json("runs", 1, 2, "--state-dir", tmp_path)[1]
+    document = as_json(1, 2, "--state-dir", tmp_path)
     tried = {each["id"]: each["tried"] for each in document["predictions"]}
     assert tried == {"more_threads": True, "more_on_gpu": False}
-    text = hwmon("runs", 1, 2, "--state-dir", tmp_path).stdout
+    text = shown(1, 2, "--state-dir", tmp_path)
     assert re.search(r"-t 8.*31.0 tokens/s \(27.0 to 35.0\) +run 2 measured (29|30)", text)
     assert re.search(r"-ngl 99.*not tried", text)
