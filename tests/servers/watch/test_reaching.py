@@ -11,7 +11,8 @@ import pytest
 
 from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport.endpoint import Endpoint
-from tests.servers.harness import Watcher, running
+from tests.servers.harness import Supervised, Watcher, running
+from tests.support.llama import llama_command
 from tests.support.running import environment_with, free_port
 from tests.support.tools import require_tool
 
@@ -128,3 +129,11 @@ def test_a_server_with_no_figures_is_up_and_said_to_be_unreadable(mock, routes):
         assert "busy_slots" not in watcher.until(lambda seen: seen["up"])
     assert watcher.health.state == "unsupported"
     assert "/v1/models" not in mock.asked
+
+
+def test_a_stale_url_does_not_get_a_healthy_child_restarted(tiny):
+    command = llama_command(tiny, free_port())
+    with Supervised(*command, flags=["--server", f"127.0.0.1:{free_port()}"], stall=1) as daemon:
+        daemon.wait_for_phase("running")
+        assert (daemon.value("server_up"), daemon.restarts()) == (1, {})
+        assert "and not at 127.0.0.1" in daemon.log()
