@@ -114,6 +114,8 @@ class Watch:
             if not self._addresses and not poller.waiting:
                 self._take(Outcome(Answer.NO_ADDRESS))
                 return
+            if not poller.has_tried(self._addresses):
+                self._pacing.hurry()
         if not poller.waiting and self._pacing.is_due(now, self._activity.working):
             self._pacing.note_poll(now, self._activity.working)
             poller.begin(self._hints(now), self._addresses)
@@ -162,7 +164,7 @@ class Watch:
         elif outcome.answer is not Answer.GARBAGE:
             models = outcome.reading.models if outcome.reading else ()
             self._runs.update(models, self._time, self._load.seconds)
-        if not _is_idle(outcome) or _progress(outcome.reading) != _progress(self._outcome.reading):
+        if not _is_uneventful(outcome, self._outcome):
             self._pacing.note_activity(self._time)
         self._outcome = outcome
 
@@ -241,10 +243,14 @@ class Watch:
         self._sources.close()
 
 
-def _is_idle(outcome: Outcome) -> bool:
+def _is_uneventful(outcome: Outcome, before: Outcome) -> bool:
+    """Whether polls may thin out: it is idle, or is still no server, and nothing has moved."""
     reading = outcome.reading
-    has_failed = reading is not None and reading.failed_models
-    return outcome.answer in _SERVES and _work(reading) is Work.NONE and not has_failed
+    if outcome.answer is not before.answer or _progress(reading) != _progress(before.reading):
+        return False
+    if outcome.answer in _SERVES:
+        return _work(reading) is Work.NONE and not (reading and reading.failed_models)
+    return outcome.answer in (Answer.ERROR, Answer.UNCLEAR, Answer.GARBAGE)
 
 
 def _work(reading: Reading | None) -> Work:
