@@ -1,11 +1,13 @@
-"""Holds hwmon's first gain against what a real llama-server then does. Takes about 5 minutes.
+"""Holds hwmon's first gain against what a real llama-server then does. Takes about 4 minutes.
 
-    python -m benchmarks.gains DENSE.gguf MOE.gguf [DIRECTORY]
+    python -m benchmarks.gains DENSE.gguf MOE.gguf [DIRECTORY [first|second]]
 
 Each case starts the server badly set, asks `hwmon explain`, writes the prediction down, applies
 it, and measures. The cases suit 16 cores, an NVIDIA GPU, and the two models named in the help of
 tests/support/make_quantized_gguf.py. A smaller card is staged by filling the rest of this one.
 Without a GPU only the cases about threads are run. DIRECTORY gets the raw results.
+
+The model was adjusted after the first set of cases was run, so only the second is a fair test.
 """
 
 import contextlib
@@ -40,7 +42,7 @@ def threads(share):
     return f"-t {max(round(CORES * share), 1)}"
 
 
-POOR = (
+FIRST_POOR = (
     Case("dense", threads(1 / 8), card_gib=0),
     Case("dense", threads(3 / 8), card_gib=0),
     Case("moe", threads(1 / 4), card_gib=0),
@@ -53,11 +55,24 @@ POOR = (
     Case("dense", f"-ngl 99 {threads(1 / 8)}", hidden=True),
     Case("dense", threads(2), card_gib=0),
 )
-WELL_SET = (
+FIRST_WELL_SET = (
     Case("dense", "-ngl 99"),
     Case("dense", "", card_gib=0),
     Case("moe", "", card_gib=4),  # placed by llama.cpp's own --fit
 )
+SECOND_POOR = (
+    Case("dense", threads(3 / 16), card_gib=0),
+    Case("dense", threads(1 / 2), card_gib=0),
+    Case("moe", threads(1 / 8), card_gib=0),
+    Case("moe", f"-ngl 99 --cpu-moe {threads(3 / 16)}", card_gib=2),
+    Case("moe", "-ngl 99 -ot exps=CPU", card_gib=4.5),
+    Case("moe", "-ngl 12"),
+    Case("dense", "-ngl 0", card_gib=3.5),
+    Case("dense", f"-ngl 12 {threads(1 / 2)}", card_gib=4.25),
+    Case("dense", "-ngl 28"),
+)
+SECOND_WELL_SET = (Case("dense", ""), Case("moe", "-ngl 99"))
+SETS = {"first": (FIRST_POOR, FIRST_WELL_SET), "second": (SECOND_POOR, SECOND_WELL_SET)}
 
 
 class Card:
@@ -193,7 +208,8 @@ def summary(results, offers):
     )
 
 
-def main(dense, moe, directory=None):
+def main(dense, moe, directory=None, cases="second"):
+    poor, well_set = SETS[cases]
     with tempfile.TemporaryDirectory() as scratch:
         directory = Path(directory or scratch)
         directory.mkdir(exist_ok=True)
@@ -201,8 +217,8 @@ def main(dense, moe, directory=None):
         bench = hwmon("bench", "--state-dir", trial.state, "--no-daemon", "--model", dense)
         print(bench.stdout, bench.stderr, sep="", flush=True)
         print(f"{'':52}{'before':>7}  {'change':24}{'predicted':22}{'after':>7} {'miss':>5}")
-        offers = [trial.well_set(case) for case in WELL_SET if trial.can_run(case)]
-        return summary([trial.poor(case) for case in POOR if trial.can_run(case)], offers)
+        offers = [trial.well_set(case) for case in well_set if trial.can_run(case)]
+        return summary([trial.poor(case) for case in poor if trial.can_run(case)], offers)
 
 
 if __name__ == "__main__":
