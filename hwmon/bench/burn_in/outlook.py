@@ -10,8 +10,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hwmon.rules.memory import forecast
-from hwmon.rules.memory.forecast import Curve, Point
+from hwmon.rules.memory.heat import forecast
+from hwmon.rules.memory.heat.forecast import Curve, Point
 
 # One curve may describe only the last of the readings: a fan that changes speed starts another.
 WINDOWS_SECONDS = (600.0, 300.0, 120.0, 60.0)

@@ -12,8 +12,8 @@ from hwmon.bench.sight import Reading, View, place_of
 from hwmon.collectors.memory import uncore
 from hwmon.collectors.sample import Labels
 from hwmon.model import units
-from hwmon.rules.memory.dimms import NEAR_CELSIUS
-from hwmon.rules.memory.forecast import without_strays
+from hwmon.rules.memory.heat.dimms import NEAR_CELSIUS
+from hwmon.rules.memory.heat.forecast import without_strays
 
 MARGIN_CELSIUS = NEAR_CELSIUS  # where the daemon warns by level alone
 LAG_SECONDS = 15.0  # how far a reading may trail the chips: a BMC is asked every 10 s

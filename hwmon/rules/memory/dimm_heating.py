@@ -12,7 +12,7 @@ from hwmon.model import series, units
 from hwmon.model.findings import Finding
 from hwmon.rules.context import Context, Rule
 from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Found, Kind, Scope
-from hwmon.rules.memory.dimms import (
+from hwmon.rules.memory.heat.dimms import (
     NEAR_CELSIUS,
     Dimm,
     all_dimms,
@@ -20,7 +20,7 @@ from hwmon.rules.memory.dimms import (
     slot_names,
     throttle_points,
 )
-from hwmon.rules.memory.forecast import (
+from hwmon.rules.memory.heat.forecast import (
     LEAST_SECONDS,
     Forecast,
     binned,

@@ -11,8 +11,8 @@ from hwmon.model.findings import Severity
 from hwmon.rules.context import Context, Rule
 from hwmon.rules.kinds import EVERY_SUBJECT, Answer, CannotTell, Clear, Effect, Found, Kind, Scope
 from hwmon.rules.memory.dimm_heating import AIRFLOW
-from hwmon.rules.memory.dimms import Dimm, describe_point
-from hwmon.rules.memory.throttle_counters import (
+from hwmon.rules.memory.heat.dimms import Dimm, describe_point
+from hwmon.rules.memory.heat.throttle_counters import (
     Throttling,
     dimms_near,
     hottest_near,
@@ -21,7 +21,7 @@ from hwmon.rules.memory.throttle_counters import (
     throttled,
     worst_share,
 )
-from hwmon.rules.memory.throttle_learning import learn_throttle_point
+from hwmon.rules.memory.heat.throttle_learning import learn_throttle_point
 
 DIMM_THROTTLING = Kind(
     id="dimm_throttling",

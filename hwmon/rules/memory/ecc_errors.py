@@ -7,7 +7,7 @@ from hwmon.model import units
 from hwmon.model.findings import Severity
 from hwmon.rules.context import Context, Rule
 from hwmon.rules.kinds import Answer, Clear, Found, Kind, Scope
-from hwmon.rules.memory.dimms import slot_names
+from hwmon.rules.memory.heat.dimms import slot_names
 
 ECC_ERRORS = Kind(
     id="ecc_errors",

@@ -6,8 +6,8 @@ from hwmon.collectors.memory import uncore
 from hwmon.collectors.servers import metrics as server
 from hwmon.model.learned import ThrottlePoint
 from hwmon.rules.context import Context
-from hwmon.rules.memory.dimms import NEAR_CELSIUS, Dimm, all_dimms
-from hwmon.rules.memory.throttle_counters import COOL_CELSIUS, hottest_near, throttled
+from hwmon.rules.memory.heat.dimms import NEAR_CELSIUS, Dimm, all_dimms
+from hwmon.rules.memory.heat.throttle_counters import COOL_CELSIUS, hottest_near, throttled
 
 CALM_SECONDS = 20.0  # at rest before it moved, or the start was not seen
 CLEAN_SECONDS = 300.0  # on the one machine seen, throttling began within a minute of the point

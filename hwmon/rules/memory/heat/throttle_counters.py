@@ -6,7 +6,7 @@ from hwmon.collectors.memory import uncore
 from hwmon.collectors.sample import Labels, Metric
 from hwmon.history.recent import Series
 from hwmon.rules.context import Context
-from hwmon.rules.memory.dimms import Dimm, all_dimms
+from hwmon.rules.memory.heat.dimms import Dimm, all_dimms
 
 WINDOW_SECONDS = 6.0
 COOL_CELSIUS = 60.0  # no DIMM is throttled for its own heat below this

@@ -1,0 +1,1 @@
+"""What the rules about DIMM heat rest on: levels, forecasts, counters and thresholds."""
