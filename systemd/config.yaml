@@ -9,7 +9,7 @@
 #user: hwmon
 
 # Where this machine's DIMMs throttle. Without it, hwmon learns the point, and until then
-# assumes the lower of the firmware's limit and 78 C.
+# assumes 78 C on a Xeon with DDR4 and 85 C elsewhere, or the firmware's limit if that is lower.
 #throttle_point: 78C
 
 # Each source is on, off, or the name of a back end. `hwmon check -v` lists the sources.
@@ -22,8 +22,12 @@
 #slot_names:
 #  socket0/channel0/slot0: A1
 
-# Advice that you have read: empty_channels, memory_speed, unequal_memory, gpu_power_limit,
-# quad_rank.
+# BMC sensors that hwmon should, or should not, take for DIMMs. * stands for anything.
+#bmc_sensors:
+#  include: []
+#  exclude: []
+
+# Advice that you have read, by its id.
 #acknowledge: [empty_channels]
 
 # Without this list, hwmon watches the servers that it finds running, and restarts none.

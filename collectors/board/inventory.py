@@ -1,21 +1,23 @@
 """What is fitted: DIMMs as SMBIOS lists them, and NVIDIA GPUs as the PCI bus does."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from hwmon.collectors.base import Collector
-from hwmon.collectors.board.slot_names import channels_per_socket, positions
+from hwmon.collectors.board.channels import channels_per_socket, most_filled
+from hwmon.collectors.board.profiles import speed_in_part_number, speed_in_spd
+from hwmon.collectors.board.slot_names import positions
 from hwmon.collectors.board.smbios import (
     MEMORY_ARRAY,
     MEMORY_DEVICE,
     PROCESSOR,
     SYSTEM,
     Inventory,
+    Slot,
     parse_table,
     parse_udev,
 )
 from hwmon.collectors.board.topology import read_sockets
-from hwmon.collectors.health import Denied, Unavailable, Unsupported
+from hwmon.collectors.health import Denied, Failed, Unavailable, Unsupported
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.host.pci import DEVICES, find_functions
 from hwmon.collectors.sample import Metric, Sample
@@ -24,6 +26,8 @@ TABLE = "/sys/firmware/dmi/tables/DMI"
 ENTRIES = "/sys/firmware/dmi/entries"
 UDEV_COPY = "/run/udev/data/+dmi:id"
 NVIDIA = 0x10DE
+ROUNDING_MTS = 3  # firmware gives 2133 as 2132 or 2134
+SLOWEST_MTS = {"DDR4": 1500, "DDR5": 3200}  # below these it can only be the clock
 
 
 def _metric(name: str, help: str, *labels: str) -> Metric:
@@ -33,6 +37,10 @@ def _metric(name: str, help: str, *labels: str) -> Metric:
 SIZE = _metric("hwmon_dimm_size_bytes", "Size of the module in a filled slot (SMBIOS type 17).")
 RANKS = _metric("hwmon_dimm_ranks", "Ranks of the module.")
 RATED_SPEED = _metric("hwmon_dimm_rated_transfers_per_second", "The speed that it is sold for.")
+PROFILE_SPEED = _metric(
+    "hwmon_dimm_profile_transfers_per_second",
+    "Its XMP or EXPO speed, by its part number or SPD, where that is above SMBIOS's rating.",
+)
 SPEED = _metric("hwmon_dimm_configured_transfers_per_second", "The speed that it runs at.")
 INFO = _metric(
     "hwmon_dimm_info",
@@ -70,7 +78,23 @@ def read_inventory(host: Host) -> Inventory:
     raise Unsupported("the firmware lists no memory devices in SMBIOS")
 
 
-def describe(inventory: Inventory, processor: str, sockets: int) -> Iterator[Sample]:
+def _speeds(slot: Slot, labels: tuple[object, ...], spd_speed: int | None) -> Iterator[Sample]:
+    profile = spd_speed or speed_in_part_number(slot.part, slot.technology) or 0
+    rated, running = slot.rated_mts or 0, slot.configured_mts or 0
+    # Some firmware gives the clock, which is half the rate.
+    is_half = any(abs(2 * running - speed) <= ROUNDING_MTS for speed in (rated, profile))
+    if is_half or running < SLOWEST_MTS.get(slot.technology, 0):
+        running *= 2
+    if profile > rated + ROUNDING_MTS:
+        yield PROFILE_SPEED.sample(profile * 10**6, *labels)
+        rated = profile
+    yield from RATED_SPEED.if_known(rated * 10**6 or None, *labels)
+    yield from SPEED.if_known(running * 10**6 or None, *labels)
+
+
+def describe(
+    inventory: Inventory, processor: str, sockets: int, spd_speed: int | None = None
+) -> Iterator[Sample]:
     slots = inventory.slots
     places = positions(slots, inventory.maker, sockets)
     # Some boards give every slot the same locator, and tell them apart by bank, or not at all.
@@ -79,26 +103,18 @@ def describe(inventory: Inventory, processor: str, sockets: int) -> Iterator[Sam
         names = [f"{slot.bank} {slot.locator}".strip() for slot in slots]
     if len(set(names)) < len(names):
         names = [f"{name} #{index}" for index, name in enumerate(names)]
-    filled = []
     for slot, place, name in zip(slots, places, names, strict=True):
         if not slot.filled:
             continue
-        filled.append(place)
         labels = (name, "" if place.socket is None else place.socket)
         yield INFO.sample(1, *labels, slot.technology, slot.part, place.dimm)
         yield from SIZE.if_known(slot.size_bytes, *labels)
         yield from RANKS.if_known(slot.ranks, *labels)
-        yield from RATED_SPEED.if_known(slot.rated_mts and slot.rated_mts * 10**6, *labels)
-        yield from SPEED.if_known(slot.configured_mts and slot.configured_mts * 10**6, *labels)
+        yield from _speeds(slot, labels, spd_speed)
     yield SLOTS.sample(len(slots))
     if per_socket := channels_per_socket(processor):
-        distinct = {(p.socket, p.channel or index) for index, p in enumerate(filled)}
-        most = sum(
-            min(count, per_socket * (sockets if socket is None else 1))
-            for socket, count in Counter(socket for socket, _ in distinct).items()
-        )
         yield CHANNELS.sample(min(per_socket * sockets, len(slots)))
-        yield FILLED_CHANNELS.sample(most)
+        yield FILLED_CHANNELS.sample(most_filled(slots, places, per_socket, sockets))
 
 
 class InventoryCollector(Collector):
@@ -107,6 +123,7 @@ class InventoryCollector(Collector):
         SIZE,
         RANKS,
         RATED_SPEED,
+        PROFILE_SPEED,
         SPEED,
         INFO,
         SLOTS,
@@ -115,6 +132,7 @@ class InventoryCollector(Collector):
         GPU_COUNT,
         GPU_PRESENT,
     )
+    backends = ("smbios", "spd")  # the second reads the modules too
     period = 30.0
     retry_after = 30.0
 
@@ -137,7 +155,18 @@ class InventoryCollector(Collector):
             # A guest's DIMMs are invented, and say nothing of channels.
             cpu = self.host.cpu()
             processor = "" if cpu.virtual else " ".join([*inventory.processors[:1], cpu.name])
-            self._samples += describe(inventory, processor, sockets)
+            self._samples += describe(inventory, processor, sockets, self._spd_speed())
+
+    def _spd_speed(self) -> int | None:
+        """Only at the owner's request, as it is the one read that causes a write."""
+        if self.backend != "spd":
+            return None
+        try:
+            return speed_in_spd(self.host)
+        except OSError as error:
+            remedy = "Turn off SPD Write Disable in the BIOS, or leave out `inventory: spd`."
+            self._problem = Failed(f"the modules' SPD cannot be read: {error.strerror}", remedy)
+            return None
 
     def collect(self) -> Iterator[Sample]:
         yield from self._samples

@@ -1,31 +1,15 @@
-"""What the names that boards give their slots and processors reveal."""
+"""What the names that boards give their slots reveal."""
 
 import re
 from typing import NamedTuple
 
 from hwmon.collectors.board.smbios import Slot
 
-# Memory channels of one socket, by processor family. Used only for advice. The first match counts.
-_CHANNELS = (
-    (r"E5-[12]4\d\d", 3),
-    (r"E5-[124]6\d\d", 4),
-    (r"(Bronze|Silver|Gold|Platinum) \d[12]\d\d", 6),
-    (r"(Bronze|Silver|Gold|Platinum) \d[345]\d\d", 8),
-    (r"EPYC 7\w\w[123]", 8),
-    (r"EPYC 8\w\w4", 6),
-    (r"EPYC 9\w\w[45]", 12),
-    (r"Ryzen [3579] ", 2),
-)
-
 
 class Position(NamedTuple):
     socket: int | None = None
     channel: str | None = None
     dimm: str = ""  # hwmon's own name for the slot, where that is certain
-
-
-def channels_per_socket(processor: str) -> int | None:
-    return next((n for pattern, n in _CHANNELS if re.search(pattern, processor, re.I)), None)
 
 
 def positions(slots: list[Slot], maker: str, sockets: int) -> list[Position]:

@@ -2,41 +2,75 @@
 
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
 from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Denied, Failed, Unsupported
 from hwmon.collectors.host.command import CommandMenu, find_tool
 from hwmon.collectors.memory.dimm import TEMPERATURE
-from hwmon.collectors.sample import Sample, printable
+from hwmon.collectors.options import SensorChoice
+from hwmon.collectors.sample import Metric, Sample, printable
 
 DEVICES = ("/dev/ipmi0", "/dev/ipmi/0", "/dev/ipmidev/0")  # the ones that ipmitool tries
 PERIOD_SECONDS = 10.0
 MAX_BACK_OFF_SECONDS = 600.0
 
-_DIMM = re.compile(r"DIMM|DDR\d", re.IGNORECASE)
-# Regulators, margins below a limit, and voltages carry DIMM names too.
-_NOT_A_DIMM = re.compile(r"VR|MRGN|MARGIN|VDIMM|VMEM|VOLT|PMIC", re.IGNORECASE)
+SENSOR = Metric(
+    "hwmon_bmc_sensor_info",
+    "Always 1. Each temperature sensor of the BMC, and what it is taken as: `dimm` or `other`.",
+    "sensor",
+    "taken_as",
+)
+NAME_THEM = "If some are DIMMs, name them under `bmc_sensors` in the configuration."
+MOST_NAMES_SHOWN = 12
+HOTTEST_CELSIUS = 126  # 127 and up stand for no reading
+BY_NAME_ALONE = SensorChoice()
+
+# AMD calls a channel's controller a UMC. Mem, MemA and Memory1 are words; Vmem is not.
+_DIMM = re.compile(r"DIMM|DDR\d|DRAM|UMC\d|(?<![A-Z])MEM(ORY)?[A-P]?(?![A-Z])", re.IGNORECASE)
+_NOT_A_DIMM = re.compile(
+    r"VR|MOS|FET|PMIC|VDD|VPP|VDIMM|VOLT"  # their regulators and voltages
+    r"|MRGN|MARGIN"  # degrees below a limit
+    r"|INLET|OUTLET|EXHAUST|AMBIENT|ZONE|AREA|AIR|BOARD|BRD|RISER"  # what is around them
+    r"|GPU|HBM|RAID",  # other parts' memory
+    re.IGNORECASE,
+)
 _DEGREES = re.compile(r"[|,]\s*(-?[0-9]{1,3}(?:\.[0-9]+)?)\s*[|,]?\s*degrees C")
 
 
-def parse_temperatures(text: str) -> dict[str, float]:
-    """Sensor names and degrees, from the plain or CSV form of `sdr`, or from `sensor`."""
+def parse_sensors(text: str) -> list[tuple[str, float]]:
+    """Names and degrees, from the plain or CSV form of `sdr`, or from `sensor`."""
+    lines = (line[:300] for line in text.splitlines())
+    readings = ((re.split("[|,]", line)[0], _DEGREES.search(line)) for line in lines)
+    return [(printable(name, 64), float(reading[1])) for name, reading in readings if reading]
+
+
+def _short(name: str) -> str:
+    return re.sub(r"[ _]temp$", "", name, flags=re.IGNORECASE).strip()
+
+
+def is_dimm(name: str, choice: SensorChoice) -> bool:
+    def is_among(patterns: tuple[str, ...]) -> bool:
+        spellings = (name.lower(), _short(name).lower())
+        return any(fnmatchcase(text, each.lower()) for text in spellings for each in patterns)
+
+    looks_like_one = _DIMM.search(name) and not _NOT_A_DIMM.search(name)
+    return bool(looks_like_one or is_among(choice.include)) and not is_among(choice.exclude)
+
+
+def parse_temperatures(text: str, choice: SensorChoice = BY_NAME_ALONE) -> dict[str, float]:
+    """The DIMMs' alone."""
     found: dict[str, float] = {}
-    for line in (line[:300] for line in text.splitlines()):
-        name, reading = re.split("[|,]", line)[0], _DEGREES.search(line)
-        if not reading or not _DIMM.search(name) or _NOT_A_DIMM.search(name):
-            continue
-        if 0 < float(reading[1]) <= 126:  # 0 is an empty group of slots
-            name = base = printable(re.sub(r"[ _]temp\s*$", "", name, flags=re.IGNORECASE), 64)
-            if name in found:
-                name = f"{base} #{len(found) + 1}"
-            found[name] = float(reading[1])
+    for sensor, celsius in parse_sensors(text):
+        if is_dimm(sensor, choice) and 0 < celsius <= HOTTEST_CELSIUS:  # 0 is an empty group
+            name = _short(sensor)
+            found[f"{name} #{len(found) + 1}" if name in found else name] = celsius
     return found
 
 
 class BmcCollector(Collector):
     name = "bmc"
-    metrics = (TEMPERATURE,)
+    metrics = (TEMPERATURE, SENSOR)
     period = PERIOD_SECONDS
     deadline = 25.0
     _menu: CommandMenu | None = None
@@ -66,14 +100,18 @@ class BmcCollector(Collector):
         if "Could not open device" in output.text:  # ipmitool says the same when it is refused
             self.close()
             raise Denied("only root may open /dev/ipmi0") if self._has_device() else self._no_bmc()
-        temperatures = parse_temperatures(output.text)
+        choice = self.options.bmc_sensors
+        temperatures = parse_temperatures(output.text, choice)
+        sensors = [name for name, _ in parse_sensors(output.text)]
         if output.status and not temperatures:
             raise Failed(f"ipmitool: {output.text}", "Try sudo ipmitool sdr type Temperature.")
         if not temperatures:
-            raise Unsupported("the BMC has no DIMM temperature sensor")
+            seen = f"; it has {', '.join(sensors[:MOST_NAMES_SHOWN])}" if sensors else ""
+            raise Unsupported(f"the BMC has no DIMM temperature sensor{seen}", NAME_THEM)
         self.period = PERIOD_SECONDS
         for name, celsius in temperatures.items():
             yield TEMPERATURE.sample(celsius, name, "", "", "", "ipmi")
+        yield from (SENSOR.sample(1, n, "dimm" if is_dimm(n, choice) else "other") for n in sensors)
 
     @staticmethod
     def _no_bmc() -> Unsupported:

@@ -19,7 +19,9 @@ class DimmSensorsCollector(Collector):
         if not chips:
             raise Unsupported(
                 "no jc42 or spd5118 sensor is registered",
-                "On AMD and desktop boards: sudo modprobe jc42 (DDR4) or spd5118 (DDR5). "
+                "DDR4: sudo modprobe jc42. DDR5: sudo modprobe spd5118, and if that shows "
+                "none, write `spd5118 0x51` (0x50 to 0x53, one for each module) to "
+                "/sys/bus/i2c/devices/i2c-N/new_device of the SMBus adapter, at each boot. "
                 "Xeon boards keep these sensors to themselves.",
             )
         problem: Exception | None = None

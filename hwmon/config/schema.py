@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
+from hwmon.collectors.options import SensorChoice
 from hwmon.collectors.registry import COLLECTORS
 from hwmon.collectors.sample import printable
 from hwmon.collectors.servers.target import KINDS, Target
@@ -221,6 +222,9 @@ def _settings(advice: Sequence[str] | None) -> Parser[Settings]:
             "throttle_point": _scalar(values.celsius),
             "collectors": _record(dict, {c.name: _collector(c.backends) for c in COLLECTORS}),
             "slot_names": _slot_names,
+            "bmc_sensors": _record(
+                SensorChoice, {"include": _list(_TEXT), "exclude": _list(_TEXT)}
+            ),
             "acknowledge": _list(acknowledged),
             "servers": _servers,
             "supervisor": _SUPERVISION,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from hwmon.collectors.options import SensorChoice
 from hwmon.collectors.servers.target import Target
 from hwmon.config.values import DAY, DEFAULT_ADDRESS
 from hwmon.model.findings import Severity
@@ -44,6 +45,7 @@ class Settings:
     throttle_point: float | None = None
     collectors: Mapping[str, str] = field(default_factory=dict)  # "on", "off" or a back end
     slot_names: Mapping[str, str] = field(default_factory=dict)
+    bmc_sensors: SensorChoice = field(default_factory=SensorChoice)
     acknowledge: tuple[str, ...] = ()
     servers: tuple[Target, ...] = ()
     supervisor: Supervision = Supervision()

@@ -14,6 +14,7 @@ from hwmon.collectors.event import Event
 from hwmon.collectors.health import OK, Failed, Health, health_of
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.host.worker import Worker
+from hwmon.collectors.options import Options
 from hwmon.collectors.sample import Sample
 from hwmon.collectors.view import ServerView, Supervised
 from hwmon.config.settings import Settings
@@ -168,6 +169,7 @@ class Sampler:
         """
         now = self._host.clock.now()
         readings = self._gather(self.sources, wait=0)  # reads that outlasted their own round
+        options = Options(self.settings.bmc_sensors)
         self.view = replace(self.view, targets=self.settings.servers, supervised=self.supervised)
         awaited = []
         for source in self.sources:
@@ -182,6 +184,7 @@ class Sampler:
                 source.due = now
             elif now >= source.due or (last and source.samples):
                 source.began = now
+                source.collector.options = options
                 source.collector.view = self.view
                 source.worker.begin()
                 awaited.append(source)

@@ -11,6 +11,7 @@ from hwmon.collectors.memory import bmc, dimm, edac
 from hwmon.collectors.process import cgroup
 from tests.support.bench import Reading, opened, read, view_of
 from tests.support.firmware import memory_device, structure
+from tests.support.running import hwmon_json, values
 
 
 def test_smbios_is_read_from_the_table_the_entries_or_udevs_copy(tree):
@@ -86,6 +87,31 @@ def test_only_dimm_temperatures_are_taken_from_the_bmc():
         "VDIMMAB,1.2,Volts,ok\n"
         "CPU Temp,80,degrees C,ok\n"
     ) == {"P1-DIMMA1": 41, "04-P1 DIMM 1-6": 38}
+
+
+@pytest.mark.parametrize(
+    ("dimms", "others"),
+    [
+        ("P0_UMC0_CH_A0,P0_UMC7_CH_F0", "CPU_Tctl_Value,DIMM_MOSFET_1"),
+        ("MemA Temp,MemB Temp,Memory Temp", "MB Temp,TR1 Temp,VmemABCVRM Temp,GPU1 Mem Temp"),
+        ("DIMMG0_TEMP,TEMP_DDR5_A1", "VR_DIMMG0_TEMP,DIMM_Inlet_TEMP"),
+        ("04-P1 DIMM 1-6", "08-P1 Mem Zone,01-Inlet Ambient"),
+    ],
+)
+def test_real_boards_names_tell_dimms_from_what_is_around_them(dimms, others):
+    names = f"{dimms},{others}".split(",")
+    assert [name for name in names if bmc.is_dimm(name, bmc.BY_NAME_ALONE)] == dimms.split(",")
+
+
+def test_the_owner_can_name_and_exclude_sensors(stand_in, tmp_path):
+    stand_in("ipmitool", "echo 'TR1 Temp,86,degrees C,ok'; echo 'DIMMG0_TEMP,40,degrees C,ok'")
+    (tmp_path / "c.yaml").write_text("bmc_sensors: {include: [tr1], exclude: ['dimmg*']}")
+    _, document = hwmon_json(
+        "check", "--no-daemon", "--window", 0.5, "--config", tmp_path / "c.yaml"
+    )
+    taken = values(document, "bmc_sensor_info", "sensor", "taken_as")
+    assert set(taken) == {("TR1 Temp", "dimm"), ("DIMMG0_TEMP", "other")}
+    assert ("dimm_heating", "TR1") in [(f["id"], f["subject"]) for f in document["findings"]]
 
 
 def test_a_hung_ipmitool_is_killed_backed_off_from_and_tried_again(stand_in, monkeypatch):

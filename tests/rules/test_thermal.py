@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from hwmon.collectors.board import topology
 from hwmon.collectors.memory import dimm, uncore
 from hwmon.model import series
 from hwmon.model.learned import Learned, ThrottlePoint
@@ -120,6 +121,24 @@ def test_the_point_is_the_configured_then_the_learned_then_the_lower_limit():
     assert Machine(learned=learned).set(dimm.FIRMWARE_LIMIT, 70, *labels(0)).run(2).point == 72
     assert Machine().set(dimm.FIRMWARE_LIMIT, 70, *labels(0)).run(2).point == 70
     assert Machine().set(dimm.FIRMWARE_LIMIT, 93, *labels(0)).run(2).point == 78
+
+
+@pytest.mark.parametrize(
+    ("processor", "source", "point", "says"),
+    [
+        ("Intel(R) Xeon(R) CPU E5-2696 v4", "ipmi", 78, "one Xeon board"),
+        ("AMD EPYC 7402P", "ipmi", 85, "throttles by 10%"),
+        ("AMD Ryzen 9 7950X", "spd5118", 85, "doubles its refresh"),
+        ("Intel(R) Core(TM) i7-9700K", "jc42", 85, "doubles its refresh"),
+        ("", "spd5118", 85, "doubles its refresh"),
+    ],
+)
+def test_the_assumed_point_is_the_platforms(processor, source, point, says):
+    scene = (
+        Scene().set(topology.CPU, 1, processor).set(dimm.TEMPERATURE, 86, "a", "", "", "", source)
+    )
+    assert scene.run(10).value(series.THROTTLE_POINT) == point
+    assert says in scene.open["dimm_heating"].evidence[0]
 
 
 def test_the_onset_is_learned_and_the_next_warning_says_so():

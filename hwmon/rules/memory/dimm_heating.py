@@ -28,6 +28,7 @@ from hwmon.rules.memory.heat.forecast import (
     forecast,
     without_strays,
 )
+from hwmon.rules.memory.heat.platforms import platform_of
 
 AIRFLOW = "Point a fan at that bank of DIMMs. A restart helps only while the DIMMs cool."
 DIMM_HEATING = Kind(
@@ -137,16 +138,15 @@ def _still_climbing(module: Dimm) -> bool:
 
 
 def _found(context: Context, module: Dimm, outlook: Forecast | None) -> Found:
-    headroom = module.headroom
+    headroom, platform = module.headroom, context.once(platform_of, module.source)
     evidence = [describe_point(context, module)]
     summary = f"{module.level:.0f} °C"
     if headroom <= 0:
         summary += f": at or above its throttle point of {module.point:g} °C"
     elif outlook and outlook.likely <= QUOTED_SECONDS:
         wait = units.duration(max(round(outlook.likely, -1), 10))
-        summary += (
-            f", rising {round(outlook.slope * 60, 1):g} °C a minute: throttling in about {wait}"
-        )
+        summary += f", rising {round(outlook.slope * 60, 1):g} °C a minute: "
+        summary += f"{platform.harm} in about {wait}"
     else:
         summary += f": {headroom:.0f} °C below its throttle point"
     if outlook is None and module.readings.span(WINDOW_SECONDS) < LEAST_SECONDS:
@@ -161,12 +161,12 @@ def _found(context: Context, module: Dimm, outlook: Forecast | None) -> Found:
         *evidence,
         verify=_verify(context, module),
         weight=module.level,
-        most_loss=1 if may_be_throttling else 0,
+        most_loss=platform.most_loss if may_be_throttling else 0,
     )
 
 
 def _verify(context: Context, module: Dimm) -> str:
-    source = module.labels[4]
+    source = module.source
     register = context.history.newest_labels(dimm.REGISTER, module.name)
     # A recording's labels are outside text, and this is meant to be pasted into a root shell.
     if register and re.fullmatch(r"[0-9a-f:.]+ [0-9a-f]+", " ".join(register[1:])):

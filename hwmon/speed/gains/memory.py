@@ -14,9 +14,7 @@ LIMITED_BY_CPU = 0.7
 LOPSIDED = 1.3  # the fullest node's share of the pages, over an even share
 # Reading only from another socket gives a half to five sixths of the local bandwidth.
 ALL_REMOTE = Factor(1.2, 1.5, 2.0)
-DROP_CACHES = (
-    "Cached pages stay where they are, so first run `echo 3 | sudo tee /proc/sys/vm/drop_caches`"
-)
+EVICT = "Cached pages stay where they are, so first run `dd if=MODEL iflag=nocache count=0`"
 
 
 def memory_speed(fit: Fit) -> Iterator[Gain]:
@@ -26,7 +24,7 @@ def memory_speed(fit: Fit) -> Iterator[Gain]:
         return
     words = f"Run the memory at its rated {rated / 1e6:.0f} MT/s, not {speed / 1e6:.0f}"
     if memory.is_desktop:
-        words += ": turn on XMP or EXPO in the BIOS"
+        words += ": turn on XMP or EXPO in the BIOS (an overclock, which four DIMMs may not reach)"
     else:
         words += ", in the BIOS, if the CPU and the number of DIMMs on a channel allow it"
     factor = _more_bandwidth(fit, rated / speed, is_sure=memory.is_desktop)
@@ -90,5 +88,5 @@ def numa_placement(fit: Fit) -> Iterator[Gain]:
         policy = "--interleave=all"
         factor = Factor.part_of(nodes / len(setup.nodes), low=0, expected=0.3, high=0.8)
     program = "`ollama serve`" if setup.kind == "ollama" else "it"
-    words = f"Start {program} under `numactl {policy}`: {found}. {DROP_CACHES}"
+    words = f"Start {program} under `numactl {policy}`: {found}. {EVICT}"
     yield fit.gain("numa_placement", Change(words), factor)

@@ -10,8 +10,8 @@ from hwmon.collectors.sample import Labels, Sample
 from hwmon.history.recent import Series
 from hwmon.model import series
 from hwmon.rules.context import Context
+from hwmon.rules.memory.heat.platforms import platform_of
 
-ASSUMED_CELSIUS = 78.0  # where one real board was seen to throttle
 CLEAN_MARGIN = 7.0  # how far above a temperature proved harmless the point is put
 NEAR_CELSIUS = 3.0
 LEVEL_SECONDS = 12.0  # a level is the median over this long, which drops a stray reading
@@ -35,6 +35,10 @@ class Dimm(NamedTuple):
     @property
     def socket(self) -> str:
         return self.labels[1]
+
+    @property
+    def source(self) -> str:
+        return self.labels[4]
 
     @property
     def channel(self) -> str:
@@ -64,7 +68,7 @@ def _throttle_point(context: Context, labels: Labels) -> tuple[float, str]:
     shown = context.learned.throttle_point
     if shown.onset is not None:
         return shown.onset, "learned"
-    assumed = min(firmware, ASSUMED_CELSIUS)
+    assumed = min(firmware, context.once(platform_of, labels[4]).celsius)
     if shown.clean is not None and (beyond := shown.clean + CLEAN_MARGIN) > assumed:
         return min(beyond, firmware) if firmware > shown.clean else beyond, "learned"
     return assumed, "assumed"
@@ -78,10 +82,10 @@ def describe_point(context: Context, module: Dimm) -> str:
         why = f"learned: this machine has run at {shown.clean:g} °C under load, unthrottled"
     elif module.basis == "learned":
         why = "learned from what this machine has shown"
+    elif module.point < (platform := context.once(platform_of, module.source)).celsius:
+        why = "assumed, until this machine shows its own"
     else:
-        why = (
-            "assumed: the lower of the firmware's limit and 78 °C, until this machine shows its own"
-        )
+        why = f"assumed: {platform.why}"
     return f"The throttle point is {module.point:g} °C ({why})"
 
 
