@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from hwmon.collectors.host.machine import Host
 
 # Where two begin with the same digits, as 2666 and 2600 do, the commoner comes first.
-_SOLD = {
+_SOLD: dict[str, tuple[int, ...]] = {
     "DDR4": (2666, 2933, 3333, 3466, 3733, 3866, 4133, 4266, 5066, 5333, *range(2400, 5400, 200)),
     "DDR5": tuple(range(4800, 10_000, 200)),
 }
