@@ -15,6 +15,7 @@ from hwmon.collectors.base import Collector
 from hwmon.collectors.board import topology
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.memory import dimm, dimm_sensors, uncore
+from hwmon.collectors.servers import events
 from hwmon.collectors.servers import metrics as server
 from hwmon.config.settings import Retention, Settings
 from hwmon.daemon.pipeline import Pipeline
@@ -24,13 +25,15 @@ from tests.support.trees import Tree
 
 SENSOR = "sys/class/hwmon/hwmon0/temp1_input"
 FAULT_EVERY, FAULT_ROUNDS, RESTART_EVERY = 2000, 100, 250_000
+ROUNDS_A_REPLY = 5
 
 
 class Workload(Collector):
-    """A decoding server and its throttle counter."""
+    """A decoding server, its runs and replies, and its throttle counter."""
 
     name, metrics, fault, model = "workload", (), None, 0
-    tokens = lost = 0
+    tokens = lost = rounds = 0
+    run = None
 
     def collect(self):
         if self.fault == "raises":
@@ -43,6 +46,26 @@ class Workload(Collector):
         yield server.UP.sample(int(self.fault != "server down"), "s")
         yield server.INFO.sample(1, "s", f"model-{self.model}", "")
         yield server.TOKENS.sample(self.tokens, "s")
+        yield from self._events()
+
+    def _events(self):
+        self.rounds += 1
+        now, model = self.host.clock.now(), f"model-{self.model}"
+        if self.run and (self.fault == "server down" or self.run.model != model):
+            end = events.End.CRASHED if self.fault == "server down" else events.End.UNLOADED
+            yield events.RunEnded(time=now, subject="s", run=self.run.run, end=end)
+            self.run = None
+        if self.fault == "server down":
+            return
+        if self.run is None:
+            launch = {"since": now, "kind": "llama", "model": model, "settings": model}
+            self.run = events.RunBegan(time=now, subject="s", run=repr(now), **launch)
+            yield self.run
+        if self.rounds % ROUNDS_A_REPLY == 0:
+            reply = {"tokens": 20 if self.fault == "throttles" else 50, "seconds": 2, "depth": 900}
+            yield events.RequestFinished(
+                time=now, subject="s", run=self.run.run, timing=events.Timing.SERVER, **reply
+            )
 
 
 class LogVolume(logging.Handler):

@@ -28,12 +28,11 @@ def directory_for_daemon(settings: Settings, uid: int, live: bool) -> str | None
         return settings.state_dir
     if from_systemd := os.environ.get("STATE_DIRECTORY"):
         return from_systemd.split(":")[0]
-    as_service = uid == 0 or (settings.user and os.geteuid() == 0)
-    return (
-        SYSTEM_DIRECTORY
-        if as_service and "XDG_STATE_HOME" not in os.environ
-        else _users_directory(uid)
-    )
+    stays_root = uid == 0
+    drops_to_configured_user = bool(settings.user) and os.geteuid() == 0
+    if (stays_root or drops_to_configured_user) and "XDG_STATE_HOME" not in os.environ:
+        return SYSTEM_DIRECTORY
+    return _users_directory(uid)
 
 
 def possible_directories(settings: Settings, live: bool = True) -> tuple[str, ...]:

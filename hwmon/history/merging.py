@@ -2,14 +2,21 @@
 
 import msgspec
 
-from hwmon.model.learned import Hardware, Learned, Speeds, ThrottlePoint
+from hwmon.model.learned import GpuBest, Learned, Speeds, ThrottlePoint
 
 
 def merged(stored: Learned, fresh: Learned) -> Learned:
-    """Where both know a thing, the one with more evidence stands; or else the fresh one."""
+    """Where both know a thing, the one with more evidence stands; or else the fresh one.
+
+    A topic that is not named here stays as it was stored.
+    """
     latency = stored.latency | fresh.latency
     for key in stored.latency.keys() & fresh.latency.keys():
         latency[key] = max(fresh.latency[key], stored.latency[key], key=lambda mean: mean.readings)
+    gpu_best = stored.gpu_best | fresh.gpu_best
+    for card in stored.gpu_best.keys() & fresh.gpu_best.keys():
+        both = (msgspec.structs.astuple(each.gpu_best[card]) for each in (stored, fresh))
+        gpu_best[card] = GpuBest(*map(max, *both))
     restarts = {
         server: sorted({*stored.restarts.get(server, ()), *fresh.restarts.get(server, ())})
         for server in stored.restarts | fresh.restarts
@@ -20,8 +27,11 @@ def merged(stored: Learned, fresh: Learned) -> Learned:
         throttle_point=_throttle_point(stored.throttle_point, fresh.throttle_point),
         latency=latency,
         gpu_use=stored.gpu_use | fresh.gpu_use,
-        hardware=_hardware(stored.hardware, fresh.hardware),
+        gpu_best=gpu_best,
+        # Only the stored list can show a part to be missing, and the next round adds to it.
+        hardware=stored.hardware or fresh.hardware,
         restarts=restarts,
+        conversations=stored.conversations | fresh.conversations,
     )
 
 
@@ -44,8 +54,3 @@ def _throttle_point(stored: ThrottlePoint, fresh: ThrottlePoint) -> ThrottlePoin
     if fresh.clean is not None and fresh.clean > (stored.onset or stored.clean or 0):
         return fresh
     return stored
-
-
-def _hardware(stored: Hardware | None, fresh: Hardware | None) -> Hardware | None:
-    """The stored list is the one that can show a part to be missing; the next round adds to it."""
-    return stored or fresh

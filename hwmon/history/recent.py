@@ -12,7 +12,9 @@ from hwmon.history.facts import Facts
 
 KEEP_SECONDS = 420.0  # the longest window that a rule uses, with some to spare
 MAX_GAP_SECONDS = 90.0  # nothing is inferred across a longer one
-LEAST_LIFE_SECONDS = 20.0
+# A series lapses once it has missed two of its own beats, but no sooner than this.
+LIFE_IN_BEATS, LEAST_LIFE_SECONDS = 2.5, 20.0
+_ROUNDING_SECONDS = 1e-3  # stored times are in milliseconds
 _SWEEP_SECONDS = 60.0
 # Chat is sparse, so events are kept by count and for longer than samples are.
 KEEP_EVENTS_SECONDS = 3600.0
@@ -37,7 +39,7 @@ class Series:
 
     def append(self, time: float, value: float, is_counter: bool) -> None:
         times, values = self.times, self.values
-        step = time - times[-1] if times else MAX_GAP_SECONDS + 1
+        step = time - times[-1] if times else float("inf")
         if step <= 0:
             return
         if step > MAX_GAP_SECONDS:
@@ -47,8 +49,7 @@ class Series:
         times.append(time)
         values.append(self._cumulative(value) if is_counter else value)
         self.last = value
-        # A series lapses once it has missed a couple of its own beats.
-        self.expires = time + min(max(2.5 * step, LEAST_LIFE_SECONDS), MAX_GAP_SECONDS)
+        self.expires = time + min(max(LIFE_IN_BEATS * step, LEAST_LIFE_SECONDS), MAX_GAP_SECONDS)
 
     def _cumulative(self, value: float) -> float:
         before_fall, self._before_fall = self._before_fall, None
@@ -63,12 +64,12 @@ class Series:
 
     def at(self, time: float) -> float | None:
         """The last value at or before a time."""
-        index = bisect_right(self.times, time + 1e-3)
+        index = bisect_right(self.times, time + _ROUNDING_SECONDS)
         return self.values[index - 1] if index else None
 
     def start_of(self, seconds: float) -> int:
         """The point from which the last `seconds` are covered, or the first."""
-        return max(bisect_right(self.times, self.times[-1] - seconds + 1e-3) - 1, 0)
+        return max(bisect_right(self.times, self.times[-1] - seconds + _ROUNDING_SECONDS) - 1, 0)
 
     def recent(self, seconds: float, at_least: int = 1) -> Sequence[float]:
         start = bisect_left(self.times, self.times[-1] - seconds)

@@ -12,7 +12,7 @@ from hwmon.history.learned import decode_learned, encode_learned
 from hwmon.history.merging import merged
 from hwmon.history.store import Store
 from hwmon.model.errors import UserError
-from hwmon.model.learned import Cell, Learned, Mean, Speeds, ThrottlePoint
+from hwmon.model.learned import Cell, GpuBest, Learned, Mean, Speeds, ThrottlePoint
 from tests.history.test_store import drain, finish, reading, run_sql, started, write
 from tests.support.bench import START
 from tests.support.chatting import MODEL, Chat
@@ -110,16 +110,19 @@ def test_merging_keeps_the_better_evidence(stored, fresh, expected):
             throttle_point=ThrottlePoint(**stored),
             latency={"0": Mean(1e-7, 900)},
             restarts={"llama": [1.0]},
+            gpu_best={"card": GpuBest(lanes=16)},
         ),
         Learned(
             baselines=[brief],
             throttle_point=ThrottlePoint(**fresh),
             latency={"0": Mean(3e-7, 2)},
             restarts={"llama": [2.0]},
+            gpu_best={"card": GpuBest(lanes=4, generation=3)},
         ),
     )
     assert result.throttle_point == ThrottlePoint(**expected)
     assert (result.baselines, result.latency) == ([OTHER_MODEL], {"0": Mean(1e-7, 900)})
+    assert result.gpu_best == {"card": GpuBest(lanes=16, generation=3)}
     assert result.restarts == {"llama": [1.0, 2.0]}
 
 

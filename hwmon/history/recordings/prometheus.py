@@ -11,11 +11,11 @@ from hwmon.collectors.servers.transport.exchange import NO_REPLY, Reply
 from hwmon.history.recordings.spool import Spool
 from hwmon.model.errors import UserError
 
-SLICE_SECONDS = 900
+SLICE_SECONDS = 900  # asked for at once: a few MiB of JSON, for a large machine
 MAX_DAYS = 31
 MAX_REPLY_BYTES = 128 << 20
 TIMEOUT_SECONDS = 60
-NAMES_SHOWN = 8
+NAMES_SHOWN, WARNINGS_SHOWN, ERROR_BYTES_SHOWN = 8, 5, 300
 OURS = '__name__=~"hwmon_.+"'
 CHECK_URL = "give the address of Prometheus itself, such as http://HOST:9090"
 
@@ -46,7 +46,8 @@ def _choose(api: "_Api", instance: str | None, start: float, end: float) -> str:
         if instance is None:
             return ""  # a recording loaded with promtool has no instance label
         raise UserError("Prometheus has no hwmon instance in that period: check --since")
-    known.sort(key=lambda name: (instance or "") not in name)  # a forgotten port, most often
+    # Those that contain what was asked for come first: most often, the port was forgotten.
+    known.sort(key=lambda name: (instance or "") not in name)
     names = ", ".join(printable(name) for name in known[:NAMES_SHOWN])
     if len(known) > NAMES_SHOWN:
         names += f" and {len(known) - NAMES_SHOWN} more"
@@ -87,7 +88,8 @@ class _Api:
         if reply.status != 200:
             raise UserError(f"the server answered {reply.status}: {_why(reply)}")
         document = json.loads(reply.body)
-        for warning in document.get("warnings", ())[:5]:  # such as a store that did not answer
+        warnings = document.get("warnings", ())  # such as of a store that did not answer
+        for warning in warnings[:WARNINGS_SHOWN]:
             if (note := f"Prometheus warns: {printable(warning)}") not in self._notes:
                 self._notes.append(note)
         return document["data"]
@@ -100,4 +102,4 @@ def _why(reply: Reply) -> str:
         return "a redirect, which is not followed; give the URL that it leads to"
     if reply.status == 404:
         return CHECK_URL
-    return printable(reply.body[:300].decode(errors="replace"))
+    return printable(reply.body[:ERROR_BYTES_SHOWN].decode(errors="replace"))
