@@ -24,6 +24,7 @@ from hwmon.outputs.terminal.watch import frame
 REFRESH_SECONDS = 1.0
 SOURCE_WAIT_SECONDS = 0.5
 NEWEST_POINTS = 400  # they are at least 3.5 s apart, so these cover the 20 minutes shown
+USUAL_COLUMNS = 80  # for a terminal that gives no size, such as a serial console
 GONE = Health("stale", "the daemon has stopped answering")
 View = Callable[[], tuple[Snapshot, list[Point]]]
 
@@ -96,7 +97,7 @@ def watch(no_daemon: bool) -> int:
         screen.live(full_screen=True) as draw,
     ):
         while True:
-            draw(frame(*view(), shutil.get_terminal_size().columns))
+            draw(frame(*view(), os.get_terminal_size().columns or USUAL_COLUMNS))
             if _quits_within(REFRESH_SECONDS):
                 break
     return 0

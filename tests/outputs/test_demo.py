@@ -50,7 +50,8 @@ def test_a_piped_command_loads_neither_rich_nor_the_collectors(played_demo):
 
 def test_watch_fits_its_terminal_and_quits_on_q(played_demo, tmp_path):
     tmux = [require_tool("tmux"), "-u", "-S", tmp_path / "tmux"]
-    watch = f"{' '.join(HWMON)} watch --daemon {played_demo.address}; echo status $?; sleep 60"
+    command = f"{' '.join(HWMON)} watch --daemon {played_demo.address}"
+    watch = f"COLUMNS=200 {command}; echo status $?; sleep 60"  # a stale width must not matter
     subprocess.run([*tmux, "new-session", "-d", "-x", "60", "-y", "24", watch], check=True)
 
     def screen(wanted):

@@ -1,6 +1,7 @@
 """Blocks drawn by rich. Only `screen.py` imports this, and only for a terminal."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Iterator
 
 import rich.progress
@@ -54,6 +55,9 @@ def live(full_screen: bool) -> Iterator[Callable[[Iterable[Block]], None]]:
     with Live(console=console, screen=full_screen, auto_refresh=False) as display:
 
         def draw(blocks: Iterable[Block]) -> None:
+            # rich would believe $COLUMNS, which goes stale when a window is resized.
+            if all(size := os.get_terminal_size()):
+                console.size = size
             parts = (_renderable(block, is_first=n == 0) for n, block in enumerate(blocks))
             lines = console.render_lines(Group(*parts), pad=False)
             if len(lines) > console.height:
