@@ -92,7 +92,7 @@ def _setup(context: Context, server: str) -> Setup:
     came_up = up.changed if up and up.last else 0.0
     since = max(info_series.times[0] if info_series else 0.0, came_up)
     if run := _working_run(context, server, model):
-        return Setup(run.model, run.settings, run, since)
+        return Setup(run.model, run.settings, run, max(since, run.since))
     return Setup(model, FLAGS_ONLY + launch if launch else "", None, since)
 
 

@@ -60,6 +60,8 @@ def has_present_speed(context: Context, server: str) -> bool:
 
 def _answer(context: Context, server: str, now: Decoding, old: Finding | None) -> Answer:
     if old and old.cause == SETTINGS_CHANGED:
+        if now.setup.since > old.since:
+            return Clear(server, "it has been started afresh", Outcome.SUPERSEDED)
         if context.now - old.since < SAID_SECONDS:
             return Found(old)
         return Clear(server, "this is the baseline of its new settings", Outcome.SUPERSEDED)
