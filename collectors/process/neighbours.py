@@ -18,6 +18,7 @@ OTHER_CPUS = Metric(
 MACHINE = "cpu"  # the subject of the facts below
 # Looking at every process is costly, so it is done only when the other work grows by this much.
 NEW_WORK_CPUS, NEW_WORK_SHARE = 0.7, 0.3
+BUSY_SHARE = 0.1  # of the busiest of a program's processes, for another of them to be counted
 _USER, _NICE, _SYSTEM = 1, 2, 3  # fields of /proc/stat's first line (proc_stat(5))
 _FIRST_LINE_BYTES = 256
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
@@ -87,7 +88,7 @@ class NeighboursCollector(Collector):
                 time=now,
                 subject=MACHINE,
                 name=printable(name),
-                processes=len(used),
+                processes=sum(ticks >= BUSY_SHARE * max(used) for ticks in used),
                 cpus=round(sum(used) / ticks_per_cpu, 1),
             )
 

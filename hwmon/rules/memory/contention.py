@@ -86,7 +86,9 @@ def _other_work(context: Context, server: str) -> OtherWork | None:
         return None
     others = {name: time for (name,), time in history.all(tree.CPU).items() if name != server}
     by_server = {name: time.rate(RATE_SECONDS) or 0 for name, time in others.items()}
-    cpus = strangers.last + sum(by_server.values())
+    # One reading alone may be the last work of a server that was restarted between two readings.
+    lasting = min(strangers.recent(0, at_least=2))
+    cpus = lasting + sum(by_server.values())
     before = (strangers.at(onset) or 0) + sum(
         _rate_at(time, onset) or 0 for time in others.values()
     )
