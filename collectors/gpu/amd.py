@@ -23,6 +23,7 @@ SILENT_WHEN_LOST_SECONDS = 30.0  # reads also fail during a reset, which takes a
 # RDNA 3 and 4 claim heat when cold, so the claim counts only this near the sensor's limit.
 NEAR_LIMIT_CELSIUS = 5
 APU_LIMIT_CELSIUS = 95  # assumed, as an APU states none; Ryzens are rated for 95 to 100
+MOST_CELSIUS = 150
 HBM_BUS_BITS = 1024  # of one stack; no GDDR bus is as wide
 MILLI, MICRO, MEGA = 1e-3, 1e-6, 10**6
 _DEVICE = "/sys/bus/pci/devices/{address}"
@@ -160,7 +161,7 @@ class _Device:
         self._name = printable(self._text("product_name")) or self._name
         integrated = not self._host.exists(f"{self._directory}/{self._chip}/freq2_input")
         for sensor, metric in _TEMPERATURES.items():
-            if limit := self._number(f"{self._chip}/{sensor}_crit", MILLI):
+            if limit := self._celsius(f"{self._chip}/{sensor}_crit"):
                 self._limits[metric] = limit
         self._fixed = {
             metrics.INTEGRATED: int(integrated),  # only a card has a memory clock sensor
@@ -197,7 +198,7 @@ class _Device:
         chip = self._chip
         average = self._number(f"{chip}/power1_average", MICRO)
         return {
-            **{m: self._number(f"{chip}/{name}_input", MILLI) for name, m in _TEMPERATURES.items()},
+            **{m: self._celsius(f"{chip}/{name}_input") for name, m in _TEMPERATURES.items()},
             metrics.POWER: self._number(f"{chip}/power1_input", MICRO)
             if average is None
             else average,
@@ -270,6 +271,11 @@ class _Device:
         """The highest of lines such as `1: 2660Mhz *`, which are not always in order."""
         levels = re.findall(r"(\d{1,6})Mhz", self._text(name), re.IGNORECASE)
         return max(map(int, levels)) * MEGA if levels else None
+
+    def _celsius(self, name: str) -> float | None:
+        """A card that has left the bus answers with all ones, which comes out as 511 °C."""
+        celsius = self._number(name, MILLI)
+        return celsius if celsius is not None and abs(celsius) <= MOST_CELSIUS else None
 
     def _text(self, name: str) -> str:
         # Some tools that copy sysfs pad each file with NULs.

@@ -30,7 +30,7 @@ class Card:
     link_errors: Mapping[str, int] = field(default_factory=dict)  # by severity
     xids: Collection[int] = ()  # errors reported since the last reading
     bytes_by_pid: Mapping[int, int | None] | None = None  # a process not listed holds nothing
-    busy_by_pid: Mapping[int, float] | None = None  # its share of the time since the last reading
+    busy_by_pid: Mapping[int, float] | None = None  # its share of the last few seconds
 
 
 class Commands(NamedTuple):

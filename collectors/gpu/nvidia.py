@@ -29,6 +29,7 @@ REASONS = {
 }
 MILLI, MEGA = 1e-3, 10**6
 TRANSFERS_PER_CLOCK = 2  # NVML states the memory clock so, for GDDR and HBM alike
+BUSY_SECONDS = 4.0  # the time between readings
 MAX_EVENTS_PER_READ = 256  # Xids come in bursts
 MODEL_SIZED_BYTES = 512 << 20  # more than an empty CUDA context
 
@@ -131,7 +132,7 @@ class _Device:
         self._fixed: dict[Metric, float | None] = {}
         self._errors = pcie.ErrorCounters(host, [])
         self._event_set: object = None
-        self._busy_since = 0  # NVML's own time of the last sample taken, in microseconds
+        self._has_shares = False  # whether the driver tells each process's share of the time
 
     def read(self, pids: Collection[int]) -> Card:
         try:
@@ -163,7 +164,9 @@ class _Device:
         if pids:
             card.bytes_by_pid = self._bytes_by_pid(pids)
         if card.bytes_by_pid is not None:
-            card.busy_by_pid = self._busy_by_pid()
+            is_idle = card.values[metrics.UTILIZATION] == 0 and self._has_shares
+            card.busy_by_pid = {} if is_idle else self._busy_by_pid()  # asking takes 1.5 ms
+            self._has_shares = card.busy_by_pid is not None
         return card
 
     def _identify(self) -> None:
@@ -229,18 +232,16 @@ class _Device:
         return sizes
 
     def _busy_by_pid(self) -> dict[int, float] | None:
-        """Averages since the last call. NVML says "not found" when nothing ran."""
-        first = not self._busy_since
+        """Averages over the last few seconds. NVML says "not found" when nothing ran."""
+        since = round((self._host.clock.wall() - BUSY_SECONDS) * MEGA)
         try:
-            samples = self._nvml.nvmlDeviceGetProcessUtilization(self._handle, self._busy_since)
+            samples = self._nvml.nvmlDeviceGetProcessUtilization(self._handle, since)
         except self._nvml.NVMLError as error:
             return {} if error.value == NOT_FOUND else None
         percents = defaultdict(list)
         for sample in samples:
             percents[sample.pid].append(sample.smUtil)
-            self._busy_since = max(self._busy_since, sample.timeStamp)
-        # The first answer reaches back over the driver's whole buffer, and mixes up processes.
-        return None if first else {pid: fmean(busy) / 100 for pid, busy in percents.items()}
+        return {pid: fmean(busy) / 100 for pid, busy in percents.items()}
 
     def _take_xids(self) -> set[int]:
         xids: set[int] = set()

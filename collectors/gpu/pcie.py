@@ -7,7 +7,7 @@ from hwmon.collectors.host.machine import Host, parse_fields
 from hwmon.collectors.host.pci import DEVICES, find_functions
 
 DISPLAY_CLASS = "0x03"
-_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # by GT/s
 _ERROR_TOTALS = {
     "correctable": "TOTAL_ERR_COR",
@@ -25,7 +25,7 @@ def bridges_above(host: Host, device: str) -> list[str]:
     """The directories of the bridges from a device up to the CPU, nearest first."""
     directory = os.path.realpath(host.real_path(device)).removeprefix(host.real_path(""))
     bridges = []
-    while _ADDRESS.fullmatch(os.path.basename(directory := os.path.dirname(directory))):
+    while ADDRESS.fullmatch(os.path.basename(directory := os.path.dirname(directory))):
         bridges.append(directory)
     return bridges
 

@@ -1,10 +1,12 @@
 """What the GPU rules share: a card's readings under load, its users, and its best so far."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 
 from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.gpu.card import Commands
 from hwmon.collectors.gpu.events import GpuError, subject
+from hwmon.collectors.gpu.pcie import ADDRESS
 from hwmon.collectors.gpu.registry import VENDORS
 from hwmon.collectors.sample import Metric
 from hwmon.collectors.servers import metrics
@@ -41,13 +43,14 @@ def commands(context: Context, card: str, watts: float = 0) -> Commands:
     """In the terms of the card's driver. Recordings that name none are of NVIDIA cards."""
     driver = context.history.newest_labels(gpu.DRIVER, card)
     vendor = next((each for each in VENDORS if driver and each.driver == driver[1]), VENDORS[0])
-    place = address(context, card) or card
+    place = address(context, card) or shlex.quote(card)
     return Commands(*(text.format(address=place, watts=round(watts)) for text in vendor.commands))
 
 
 def address(context: Context, card: str) -> str:
+    """It goes into commands, and a recording may hold anything."""
     info = context.history.newest_labels(gpu.INFO, card)
-    return info[2] if info else ""
+    return info[2] if info and ADDRESS.fullmatch(info[2]) else ""
 
 
 def held_on(context: Context, server: str, card: str) -> float | None:

@@ -33,7 +33,7 @@ WEIGHT_EXPONENT = 4
 def judge(context: Context) -> Iterator[Answer]:
     for (card,), limit in context.history.values(gpu.POWER_LIMIT).items():
         default = context.history.value(gpu.DEFAULT_POWER_LIMIT, card)
-        if not (default and limit):
+        if not default or limit <= 0:
             continue
         if limit < ROUNDING_SHARE * default:
             yield _found(context, card, limit, default)
@@ -64,7 +64,7 @@ def _found(context: Context, card: str, limit: float, default: float) -> Found:
         *evidence,
         remedy=f"If that is not meant, run `{commands.set_power}`.",
         verify=commands.power,
-        weight=min(default / limit, 100) ** WEIGHT_EXPONENT,
+        weight=(default / max(limit, 1)) ** WEIGHT_EXPONENT,
         most_loss=0 if at_limit is False else MOST_LOSS_FACTOR * (1 - limit / default),
     )
 

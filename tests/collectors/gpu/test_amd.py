@@ -112,6 +112,24 @@ def test_a_reset_is_waited_out_but_lasting_silence_is_a_loss(tree):
     assert after(4, source)[gpu.UP] == {"0": 1}
 
 
+def test_an_impossible_temperature_is_silence_not_heat(tree):
+    card, source = radeon(tree), opened(GpuCollector, tree)
+    after(4, source)
+    card.write({"hwmon/hwmon3/temp1_input": 511_000})
+    assert active_reasons(after(4, source)) == [] and after(36, source)[gpu.UP] == {"0": 0}
+
+
+@pytest.mark.parametrize("garbage", [b"", b"\xff" * 300, b"9" * 5000, b"-1\n", b"0\n"])
+def test_garbage_in_any_one_file_costs_only_that_reading(tree, garbage):
+    radeon(tree)
+    for file in [path for path in (tree.root / "sys/devices").rglob("*") if path.is_file()]:
+        sound = file.read_bytes()
+        file.write_bytes(garbage)
+        state = read(GpuCollector, tree).health.state
+        assert state == ("unsupported" if b"DRIVER=" in sound else "ok"), file
+        file.write_bytes(sound)
+
+
 @pytest.mark.parametrize(
     ("bit", "sensor", "celsius", "reasons"),
     [

@@ -27,7 +27,7 @@ def holding(sizes):
 
 
 def using(percents):
-    return [SimpleNamespace(pid=pid, smUtil=busy, timeStamp=9) for pid, busy in percents.items()]
+    return [SimpleNamespace(pid=pid, smUtil=busy) for pid, busy in percents.items()]
 
 
 def test_a_geforce_leaves_out_what_it_does_not_report(tree):
@@ -97,16 +97,15 @@ def test_a_server_that_holds_nothing_is_asked_whether_it_could(tree, mapped, loa
 
 def test_a_cards_time_is_split_between_the_server_and_a_neighbour_who_is_named_once(tree):
     tree.write("proc/958/comm", "python3\x1b")
-    card = geforce(ProcessUtilization=using({927: 30, 958: 70}))
+    busy = SimpleNamespace(gpu=100)
+    card = geforce(UtilizationRates=busy, ProcessUtilization=using({927: 30, 958: 70}))
     collector = opened(GpuCollector, GpuHost(tree, Nvml(card)), view=view_of(927))
-    first, second, third = (Reading(collector) for _ in range(3))
-    assert not first[gpu.OTHER_UTILIZATION]  # it averages over an unknown time
-    assert (second[gpu.SERVER_UTILIZATION], second[gpu.OTHER_UTILIZATION]) == (
-        {"s": 0.3},
-        {"0": 0.7},
-    )
-    (named,) = second.events
-    assert isinstance(named, GpuNeighbour) and not third.events
+    first, second = Reading(collector), Reading(collector)
+    assert first[gpu.SERVER_UTILIZATION] == {"s": 0.3} and first[gpu.OTHER_UTILIZATION] == {
+        "0": 0.7
+    }
+    (named,) = first.events
+    assert isinstance(named, GpuNeighbour) and not second.events
     assert (named.subject, named.name, named.pid) == ("gpu0", "python3", 958)
     card["ProcessUtilization"] = NVMLError(NOT_FOUND)
     assert Reading(collector)[gpu.OTHER_UTILIZATION] == {"0": 0}

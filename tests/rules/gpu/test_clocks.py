@@ -78,6 +78,11 @@ def test_a_radeons_remedy_is_in_its_own_drivers_terms():
     assert "nvidia" not in finding.remedy + finding.verify
 
 
+def test_only_a_real_address_goes_into_a_command():
+    scene = on_gpu(0, POWER_LIMIT=200).set(gpu.INFO, 1, 0, "GPU", "0; reboot").run(8)
+    assert "`sudo nvidia-smi -i 0 -pl 350`" in scene.open["gpu_power_limit"].remedy
+
+
 def test_a_loss_comes_with_the_errors_that_went_before_it():
     scene = on_gpu(20).set(gpu.LINK_ERRORS, 0.25, 0, "fatal").run(8).card(UP=0).run(4)
     scene.happens(GpuError, "gpu0", xid=79).happens(GpuError, "gpu1", xid=48).run(4)
