@@ -260,8 +260,8 @@ def test_a_report_of_days_has_dates_that_do_not_overlap(visit, tmp_path, days):
     assert written.returncode == 0, written.stderr
     page = visit(f"file://{tmp_path}/r.html", PHONE)
     ticks = page.locator("#history .times").first.locator("span").all()
-    dates = {re.search(r"\d+ [A-Z][a-z]{2}|$", tick.inner_text())[0] for tick in ticks} - {""}
-    assert len(dates) >= max(int(days), 2)
+    dates = {tick.inner_text().partition("\n")[2] for tick in ticks} - {""}
+    assert len(dates) >= max(int(days), 2) and "Dec" in ticks[0].inner_text()
     boxes = [tick.bounding_box() for tick in ticks]
-    assert all(left["x"] + left["width"] < right["x"] for left, right in pairwise(boxes))
+    assert all(left["x"] + left["width"] + 4 < right["x"] for left, right in pairwise(boxes))
     assert re.search(r"\d+ [A-Z][a-z]{2}", page.locator(".when").first.inner_text())

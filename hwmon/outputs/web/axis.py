@@ -35,15 +35,19 @@ class Axis(NamedTuple):
         days = DAY * math.ceil(self.span / (MOST_DAY_TICKS * DAY))
         step = next((s for s in ROUND_SECONDS if self.span / s <= MOST_TICKS), days)
         form = "%H:%M:%S" if step < 60 else "%H:%M" if step < DAY else "%a"
-        ticks, last_date = [], ""
+        ticks, last_day, last_month = [], "", ""
         # Count in local time, so that ticks fall on round hours and midnights.
         first, last = math.ceil(local(self.start) / step), math.floor(local(self.end) / step)
         for number in range(first, last + 1):
             moment = time.mktime((*time.gmtime(number * step)[:8], -1))
-            date = units.local_time(moment, "%-d %b")
-            shown = date if dated and date != last_date else ""
-            ticks.append(Tick(self.x(moment), units.local_time(moment, form), shown))
-            last_date = date
+            day, month = units.local_time(moment, "%-d"), units.local_time(moment, "%b")
+            date = f"{day} {month}"
+            if not dated or (day, month) == (last_day, last_month):
+                date = ""
+            elif step == DAY and month == last_month:  # a week of whole dates would touch
+                date = day
+            ticks.append(Tick(self.x(moment), units.local_time(moment, form), date))
+            last_day, last_month = day, month
         return ticks
 
 

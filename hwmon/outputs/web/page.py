@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from hwmon.model.chart import Point
+from hwmon.model.chart import Point, thin
 from hwmon.model.explanation import Explanation
 from hwmon.model.findings import Finding
 from hwmon.model.runs import Run
@@ -55,7 +55,7 @@ def live(
         recent_count=len(recent),
         range=shown,
         range_names=ranges.NAMED,
-        charts=_charts(past, shown, timeline.stretch_at(now - shown.start), shown.end == now),
+        charts=_charts(past, shown, now),
         **_lists(episodes, past.runs, now),
     )
 
@@ -103,22 +103,22 @@ def _present(machine: Overview, explanations: Iterable[Explanation]) -> dict[str
     }
 
 
-def _charts(
-    past: Past, shown: Range, stretch: float = 0, is_present: bool = False
-) -> Charts | None:
-    """`stretch` is the most that `past.points` have been thinned by, in that range."""
+def _charts(past: Past, shown: Range, now: float | None = None) -> Charts | None:
+    """`now` is given for the live page, whose points are the fewer the older they are."""
     points = [point for point in past.points if shown.start <= point.time <= shown.end]
+    stretch = timeline.stretch_at(now - points[0].time) if now and points else 0
     if shown.is_zoom and len(stored := past.detail(shown.start, shown.end)) > len(points):
         points = [*stored, *(point for point in points if point.time > stored[-1].time)]
         stretch = 0
+    elif stretch and not shown.is_zoom:  # the newer points need be no denser than the oldest
+        points = [*thin(points[:-1], stretch), points[-1]]
     if not points:
         return None
-    axis = Axis(points[0].time, shown.end)
     return charts.lay_out(
         points,
-        axis,
+        Axis(points[0].time, shown.end),
         past.incidents,
         run_list.restarts(past.runs),
-        is_present=is_present,
-        longest_gap=2 * stretch,
+        is_present=shown.end == now,
+        longest_gap=2 * stretch,  # from the start of one stretch to the end of the next
     )
