@@ -1,23 +1,44 @@
-"""Why a source gave no samples. Operating-system errors are translated here and nowhere else."""
+"""The state of a source, and the exceptions by which it says why it gave no samples."""
 
 from typing import ClassVar, NamedTuple
 
 from hwmon.collectors.sample import printable
+from hwmon.collectors.word import Word
 
 NEEDS_ROOT = "Run hwmon with sudo, or as a service (sudo hwmon install)."
 
 
+class SourceState(Word):
+    OK = "ok"
+    UNSUPPORTED = "unsupported"  # this machine has no such source
+    DENIED = "denied"  # it exists, but hwmon may not read it
+    FAILED = "failed"  # it should work, and does not
+    STALE = "stale"  # its read has not come back
+    DISABLED = "disabled"  # by the configuration
+
+
+# Of several sources that give nothing, the one to tell the owner about is the likeliest to mend.
+LIKELIEST_TO_MEND = (
+    SourceState.FAILED,
+    SourceState.STALE,
+    SourceState.DENIED,
+    SourceState.UNSUPPORTED,
+    SourceState.OK,
+    SourceState.DISABLED,
+)
+
+
 class Health(NamedTuple):
-    state: str  # ok, unsupported, denied, failed, stale or disabled
+    state: SourceState
     reason: str = ""
     remedy: str = ""
 
 
-OK = Health("ok")
+OK = Health(SourceState.OK)
 
 
 class Unavailable(Exception):
-    state: ClassVar[str]
+    state: ClassVar[SourceState]
 
     def __init__(self, reason: str, remedy: str = "") -> None:
         super().__init__(reason)
@@ -27,13 +48,13 @@ class Unavailable(Exception):
 class Unsupported(Unavailable):
     """This machine has no such source."""
 
-    state = "unsupported"
+    state = SourceState.UNSUPPORTED
 
 
 class Denied(Unavailable):
     """The source exists, but this process may not read it."""
 
-    state = "denied"
+    state = SourceState.DENIED
 
     def __init__(self, reason: str, remedy: str = NEEDS_ROOT) -> None:
         super().__init__(reason, remedy)
@@ -42,7 +63,7 @@ class Denied(Unavailable):
 class Failed(Unavailable):
     """The source should work, and does not."""
 
-    state = "failed"
+    state = SourceState.FAILED
 
     def __init__(
         self, reason: str, remedy: str = "hwmon keeps trying. If this lasts, look at dmesg."
@@ -51,6 +72,7 @@ class Failed(Unavailable):
 
 
 def health_of(error: Exception) -> Health:
+    """For whatever a source raises, so that it need not catch the errors of the system."""
     if isinstance(error, Unavailable):
         return error.health
     if isinstance(error, OSError):

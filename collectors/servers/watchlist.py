@@ -4,7 +4,14 @@ import time
 from collections.abc import Iterator, Mapping
 
 from hwmon.collectors.event import Event
-from hwmon.collectors.health import Failed, Health, Unavailable, Unsupported, health_of
+from hwmon.collectors.health import (
+    LIKELIEST_TO_MEND,
+    Failed,
+    Health,
+    Unavailable,
+    Unsupported,
+    health_of,
+)
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.sample import Sample
 from hwmon.collectors.servers.discovery.census import MAX_FOUND, Census
@@ -20,7 +27,6 @@ from hwmon.collectors.view import Server, ServerView, Supervised
 REPLY_WAIT_SECONDS = 0.3  # a later reply is picked up by the next round
 # A server that was only found may have been stopped on purpose, so its absence is soon forgotten.
 FORGET_SECONDS = 60.0
-_WORST_FIRST = ("failed", "denied", "unsupported")
 
 
 class ServerProblems(Unavailable):
@@ -29,7 +35,7 @@ class ServerProblems(Unavailable):
     def __init__(self, problems: Mapping[str, Health]) -> None:
         remedies = dict.fromkeys(health.remedy for health in problems.values() if health.remedy)
         self.health = Health(
-            min((health.state for health in problems.values()), key=_WORST_FIRST.index),
+            min((health.state for health in problems.values()), key=LIKELIEST_TO_MEND.index),
             "; ".join(f"{name}: {health.reason}" for name, health in problems.items()),
             " ".join(remedies),
         )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from hwmon.collectors.base import Collector
-from hwmon.collectors.health import Health
+from hwmon.collectors.health import LIKELIEST_TO_MEND, Health
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.memory import dimm
 from hwmon.collectors.sample import Labels, Metric, Sample
@@ -23,7 +23,6 @@ from hwmon.model import series
 TEMPERATURE_SOURCES = ("dimm", "dimm_sensors", "bmc")
 FIRST_WAIT_SECONDS = 20.0  # at most: a BMC's first answer can take that long
 WAIT_SECONDS = 0.5
-_LIKELIEST_TO_MEND = ("failed", "stale", "denied", "unsupported", "disabled")
 
 
 class Reading(NamedTuple):
@@ -61,9 +60,9 @@ class View(NamedTuple):
 
     def why_blind(self) -> str:
         sources = [self.sources[name] for name in TEMPERATURE_SOURCES if name in self.sources]
-        for state_name in _LIKELIEST_TO_MEND:
+        for wanted in LIKELIEST_TO_MEND:
             for source in sources:
-                if source.state == state_name:
+                if source.state is wanted and source.reason:
                     return f"{source.reason}. {source.remedy}".strip()
         return "no source has a temperature that it is sure of."
 

@@ -3,6 +3,7 @@ import io
 import click
 
 from hwmon.cli import options
+from hwmon.collectors.health import SourceState
 
 
 @click.command()
@@ -21,7 +22,9 @@ def capture(file: str | None, output: str | None) -> int:
     snapshot = capture(options.root_directory(), archive)
     with click.open_file(path, "wb") as destination:
         destination.write(archive.getvalue())
-    if denied := [name for name, health in snapshot.collectors.items() if health.state == "denied"]:
+    if denied := [
+        name for name, health in snapshot.collectors.items() if health.state is SourceState.DENIED
+    ]:
         click.echo(f"hwmon: incomplete without sudo: {', '.join(denied)}", err=True)
     if path != "-":
         click.echo(f"Wrote {path}. To read it: hwmon check --root {path}", err=True)

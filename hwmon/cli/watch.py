@@ -13,7 +13,7 @@ import click
 
 from hwmon.cli import options
 from hwmon.cli.daemon_client import ask_daemon, fetch, find_daemon
-from hwmon.collectors.health import Health
+from hwmon.collectors.health import Health, SourceState
 from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.model.chart import Point
 from hwmon.model.findings import Status
@@ -25,7 +25,7 @@ REFRESH_SECONDS = 1.0
 SOURCE_WAIT_SECONDS = 0.5
 NEWEST_POINTS = 400  # they are at least 3.5 s apart, so these cover the 20 minutes shown
 USUAL_COLUMNS = 80  # for a terminal that gives no size, such as a serial console
-GONE = Health("stale", "the daemon has stopped answering")
+GONE = Health(SourceState.STALE, "the daemon has stopped answering")
 View = Callable[[], tuple[Snapshot, list[Point]]]
 
 

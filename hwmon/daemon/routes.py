@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from hwmon.collectors.health import Health
+from hwmon.collectors.health import Health, SourceState
 from hwmon.daemon.errands import Errands, LoopIsBusy
 from hwmon.daemon.http import Accepts, Response, refusal
 from hwmon.engine.monitor import Monitor, Round
@@ -24,7 +24,7 @@ MAX_INCIDENTS = 200
 MAX_EXPLAINED_SERVERS = 8  # on the page; the sampling loop works each one out
 MAX_CACHED_REPLIES = 16  # a round; well above the routes and formats in real use
 LATE_SECONDS = 30.0  # the service's watchdog allows as long
-_LATE = Health("stale", "hwmon's sampling loop has stalled", "Restart hwmon.")
+_LATE = Health(SourceState.STALE, "hwmon's sampling loop has stalled", "Restart hwmon.")
 _ANYTHING = Accepts()
 
 

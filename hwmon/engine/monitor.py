@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hwmon import __version__
 from hwmon.collectors.base import Collector
-from hwmon.collectors.health import Health
+from hwmon.collectors.health import LIKELIEST_TO_MEND, OK, Health, SourceState
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.memory import dimm, uncore
 from hwmon.collectors.registry import COLLECTORS
@@ -25,6 +25,7 @@ from hwmon.rules.engine import Engine
 SIGHT = (dimm.TEMPERATURE, uncore.CRITICAL_THROTTLE, uncore.ANY_THROTTLE)
 _FROM_SIGHT = (series.THROTTLE_POINT, series.THROTTLE_ETA, series.THROTTLED)
 OVERTIME_SECONDS = 4.0
+LEAST_COUNTER_READINGS = 3  # for two rates: one alone may be a blip
 SWITCH_OFF = "To judge the rest alone, configure `collectors: {dimm: off, uncore: off}`."
 
 
@@ -40,13 +41,12 @@ class Round(NamedTuple):
 def why_blind(health: Mapping[str, Health]) -> Health | None:
     """The likeliest way to get sight of the DIMMs; None if the owner has chosen to do without."""
     states = {name: source.state for name, source in health.items()}
-    if states.get("dimm") == states.get("uncore") == "disabled":
+    if states.get("dimm") is states.get("uncore") is SourceState.DISABLED:
         return None
-    order = ("failed", "stale", "denied", "unsupported", "ok", "disabled")
     sources = [health[name] for name in ("dimm", "uncore", "dimm_sensors", "bmc") if name in health]
-    best = min(sources, key=lambda source: order.index(source.state), default=Health("ok"))
+    best = min(sources, key=lambda source: LIKELIEST_TO_MEND.index(source.state), default=OK)
     reason = "no DIMM temperature or throttle counter can be read"
-    if best.state == "unsupported":
+    if best.state is SourceState.UNSUPPORTED:
         return Health(best.state, f"{reason}: {best.reason}", f"{best.remedy} {SWITCH_OFF}".strip())
     return Health(best.state, f"{reason}: {best.reason or 'no series holds one'}", best.remedy)
 
@@ -87,10 +87,12 @@ class Monitor:
         samples = [sample for source in self.sampler.sources for sample in source.samples]
         blind = None if any(sample.metric in SIGHT for sample in samples) else why_blind(health)
         if judgement.worry:
-            blind = Health("stale", judgement.worry, "Look again in a few seconds.")
+            blind = Health(SourceState.STALE, judgement.worry, "Look again in a few seconds.")
         if judgement.broken:
             reason = f"the rule {judgement.broken} failed"
-            blind = health["rules"] = Health("failed", reason, "This is a bug in hwmon: report it.")
+            blind = health["rules"] = Health(
+                SourceState.FAILED, reason, "This is a bug in hwmon: report it."
+            )
         findings = self._shifted(worst_first(self.engine.open.values()))
         status = status_of(findings, blind is not None)
         # History outlives a source by a little; what is worked out from it must not.
@@ -100,7 +102,10 @@ class Monitor:
             *extra,
             series.STATUS.sample(EXIT_CODES[status]),
             *(Sample(series.FINDING, (f.id, str(f.severity), f.subject), 1) for f in findings),
-            *(Sample(series.COLLECTOR_STATE, (name, h.state), 1) for name, h in health.items()),
+            *(
+                Sample(series.COLLECTOR_STATE, (name, h.state.value), 1)
+                for name, h in health.items()
+            ),
         ]
         samples += [*own, *self._about_hwmon()]
         if self.skew:
@@ -142,9 +147,11 @@ def _awaits_a_rate(monitor: Monitor, readings: list[Reading]) -> bool:
     """One reading of a counter shows no throttling, and `perf stat` can be slow to start."""
     states = {source.name: source.health.state for source in monitor.sampler.sources}
     counted = sum(
-        reading.source == "uncore" and reading.health.state == "ok" for reading in readings
+        reading.source == "uncore" and reading.health.state is SourceState.OK
+        for reading in readings
     )
-    return counted < 3 and states.get("uncore") in ("ok", "stale", "failed")
+    may_count = states.get("uncore") in (SourceState.OK, SourceState.STALE, SourceState.FAILED)
+    return may_count and counted < LEAST_COUNTER_READINGS
 
 
 def look(

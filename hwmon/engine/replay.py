@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from hwmon.collectors.health import Health
+from hwmon.collectors.health import Health, SourceState
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Settings
 from hwmon.engine.monitor import SIGHT, why_blind
@@ -23,7 +23,7 @@ from hwmon.rules.diagnosis.wording import DECODE_SLOW
 from hwmon.rules.engine import Engine, Judgement
 from hwmon.rules.kinds import Effect
 
-STATES = ("ok", "unsupported", "denied", "failed", "stale", "disabled")
+STATES = {state.value: state for state in SourceState}
 # Of the series that hwmon worked out at the time, only those that no rule can work out again.
 _KEPT = (series.THROTTLE_POINT, series.THROTTLE_POINT_BASIS, series.SUPERVISOR, series.SLOT_NAME)
 _IGNORED = frozenset(series.OWN) - frozenset(_KEPT)
@@ -100,9 +100,9 @@ class _Player:
         elif sample.metric is series.KNOWLEDGE and not self.rounds:
             self.engine.learned = decode_learned(sample.labels[0])
         elif sample.metric is series.COLLECTOR_STATE and sample.value:
-            name, state = sample.labels
-            if state in STATES:
-                reason = "" if state == "ok" else f"it was {state} when recorded"
+            name, word = sample.labels
+            if state := STATES.get(word):
+                reason = "" if state is SourceState.OK else f"it was {state} when recorded"
                 self.health[name] = Health(state, reason)
 
     def _is_worst_so_far(self, badness: Badness, time: float) -> bool:
@@ -128,7 +128,7 @@ class _Player:
     def blindness(self) -> Health | None:
         """Of the recording as a whole."""
         if self.broken:
-            return Health("failed", f"the rule {self.broken} failed on this recording")
+            return Health(SourceState.FAILED, f"the rule {self.broken} failed on this recording")
         share = self.blind_rounds / self.rounds
         blind = why_blind(self.health) if share > 1 / 2 else None
         if blind and share < 1:

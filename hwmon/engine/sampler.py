@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from hwmon.collectors.base import Collector
 from hwmon.collectors.event import Event
-from hwmon.collectors.health import OK, Failed, Health, health_of
+from hwmon.collectors.health import OK, Failed, Health, SourceState, health_of
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.host.worker import Worker
 from hwmon.collectors.options import Options
@@ -19,12 +19,12 @@ from hwmon.collectors.sample import Sample
 from hwmon.collectors.view import ServerView, Supervised
 from hwmon.config.settings import Settings
 
-DISABLED = Health("disabled", "switched off in the configuration")
-NO_SERVER = Health("unsupported", "no server's process is in sight")
-NOT_READ_YET = Health("stale", "its first read has not finished")
+DISABLED = Health(SourceState.DISABLED, "switched off in the configuration")
+NO_SERVER = Health(SourceState.UNSUPPORTED, "no server's process is in sight")
+NOT_READ_YET = Health(SourceState.STALE, "its first read has not finished")
 REOPEN_SECONDS = 10.0  # between attempts to open a source that failed to
 EARLY_SHARE = 0.05  # of its period, by which a read may come early, lest jitter cost it a round
-_BROKEN = ("failed", "stale")
+_BROKEN = (SourceState.FAILED, SourceState.STALE)
 LOG_SECONDS = 600.0  # a source that flaps is logged no more often than this
 log = logging.getLogger(__name__)
 
@@ -111,7 +111,12 @@ class Source:
     def _true_cause(self, health: Health) -> Health:
         """Once privileges are dropped, opening is denied whatever was wrong in the first place."""
         first = self._at_start
-        if self._opened or first is None or first.state == "denied" or health.state != "denied":
+        if (
+            self._opened
+            or first is None
+            or first.state is SourceState.DENIED
+            or health.state is not SourceState.DENIED
+        ):
             return health
         return first._replace(remedy=f"{first.remedy} Then restart hwmon." if first.remedy else "")
 
@@ -119,7 +124,10 @@ class Source:
         self.set_health(reading.health, reading.time)
         self.samples = reading.samples
         wait = self.collector.period
-        if reading.health.state in ("unsupported", "denied") and not reading.samples:
+        if (
+            reading.health.state in (SourceState.UNSUPPORTED, SourceState.DENIED)
+            and not reading.samples
+        ):
             wait = max(wait, self.collector.retry_after)
         elif not self._opened:
             wait = max(wait, REOPEN_SECONDS)
@@ -206,7 +214,7 @@ class Sampler:
         if now - source.began > source.collector.deadline:
             reason = f"a read has not returned after {source.collector.deadline:g} s"
             remedy = "Its driver may be stuck: look at dmesg. hwmon resumes when the read returns."
-            source.set_health(Health("stale", reason, remedy), now)
+            source.set_health(Health(SourceState.STALE, reason, remedy), now)
 
     def close(self) -> None:
         for source in self.sources:

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from hwmon.collectors.health import OK, Health
+from hwmon.collectors.health import OK, Health, SourceState
 from hwmon.collectors.sample import Sample
 from hwmon.config.settings import Retention
 from hwmon.history.database import FILE_NAME, Database
@@ -263,7 +263,7 @@ class Store:
             log.warning("history is not being written: %s. Monitoring goes on.", reason)
         self._close_writer()
         self.health = Health(
-            "failed", reason, "Make room or give access there, or change state_dir."
+            SourceState.FAILED, reason, "Make room or give access there, or change state_dir."
         )
 
     def _close_writer(self) -> None:

@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from hwmon.model.findings import Finding, Word
+from hwmon.collectors.word import Word
+from hwmon.model.findings import Finding
 from hwmon.model.outlook import Ceiling, Gain, Verdict
 from hwmon.model.snapshot import Snapshot
 

@@ -1,17 +1,11 @@
 """What a rule concludes, and what the findings together say of the machine."""
 
 from collections.abc import Iterable
-from enum import Enum
 from typing import Any
 
 import msgspec
 
-
-class Word(str, Enum):
-    """An enum that prints as its value, on every version of Python."""
-
-    def __str__(self) -> str:
-        return str(self.value)
+from hwmon.collectors.word import Word
 
 
 class Severity(Word):

@@ -5,7 +5,7 @@ The names of these fields and values are public, in `explain --json`.
 
 from msgspec import Struct
 
-from hwmon.model.findings import Word
+from hwmon.collectors.word import Word
 
 
 class Verdict(Word):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from hwmon.collectors.health import Health
+from hwmon.collectors.health import Health, SourceState
 from hwmon.collectors.sample import Metric, Sample
 from hwmon.model.findings import Finding, Status
 
@@ -76,7 +76,7 @@ class Snapshot(NamedTuple):
 
 
 class _Source(msgspec.Struct):
-    state: str = "failed"  # `blind` is sent without one
+    state: SourceState = SourceState.FAILED  # `blind` is sent without one
     reason: str = ""
     remedy: str = ""
 

@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 
-from hwmon.collectors.health import OK, Health
+from hwmon.collectors.health import OK, Health, SourceState
 from hwmon.collectors.host.command import tool_environment
 from hwmon.collectors.memory import dimm
 from hwmon.model.snapshot import Snapshot
@@ -55,7 +55,7 @@ class FanFile:
         states = {
             snapshot.collectors[name].state for name in _SOURCES if name in snapshot.collectors
         }
-        trusted = readings and not states & {"failed", "stale"}
+        trusted = readings and not states & {SourceState.FAILED, SourceState.STALE}
         self._write(round(max(readings) * 1000) if trusted else HOT_MILLIDEGREES)
 
     def beat(self) -> None:
@@ -72,7 +72,9 @@ class FanFile:
             self.health = OK
         except OSError as error:
             reason = f"cannot write {self._path}: {error.strerror}"
-            self.health = Health("failed", reason, "Set fan_file to a place that hwmon may write.")
+            self.health = Health(
+                SourceState.FAILED, reason, "Set fan_file to a place that hwmon may write."
+            )
             self._overwrite_with_hot()
 
     def _overwrite_with_hot(self) -> None:

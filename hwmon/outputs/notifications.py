@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from hwmon.collectors.health import OK, Health
+from hwmon.collectors.health import OK, Health, SourceState
 from hwmon.collectors.host.command import tool_environment
 from hwmon.collectors.servers.transport import web
 from hwmon.collectors.servers.transport.exchange import NO_REPLY
@@ -181,7 +181,9 @@ class Notifier:
     def health(self) -> Health:
         for sender in self._senders:
             if problem := sender.problem:
-                return Health("failed", problem, "Check `notifications` in the configuration.")
+                return Health(
+                    SourceState.FAILED, problem, "Check `notifications` in the configuration."
+                )
         return OK
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ import time
 import msgspec
 import pytest
 
-from hwmon.collectors.health import Health
+from hwmon.collectors.health import Health, SourceState
 from hwmon.collectors.sample import Metric
 from hwmon.collectors.servers import metrics as server
 from hwmon.model import series
@@ -120,7 +120,9 @@ def test_a_dead_server_is_never_called_slow(death):
 
 
 def test_a_blind_machine_s_explanation_leads_with_the_server():
-    blind = SEEING._replace(blind=Health("unsupported", "no DIMM can be read", "A long remedy."))
+    blind = SEEING._replace(
+        blind=Health(SourceState.UNSUPPORTED, "no DIMM can be read", "A long remedy.")
+    )
     unchecked = [Unchecked(title, "this is a VM", absent=True) for title in ("heat", "throttling")]
     assert explained(blind, tokens_per_second=20, unchecked=unchecked).splitlines() == [
         "llama: 20.0 tokens/s.",

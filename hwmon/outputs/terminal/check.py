@@ -1,5 +1,6 @@
 """What `hwmon check` prints: a line for a pager and Nagios, then the detail."""
 
+from hwmon.collectors.health import SourceState
 from hwmon.collectors.sample import printable
 from hwmon.model import units
 from hwmon.model.snapshot import Snapshot
@@ -130,7 +131,7 @@ def _unread_sources(machine: Overview, verbose: bool) -> list[Block]:
     rows: list[list[Line]] = []
     absent = []
     for name, source in snapshot.collectors.items():
-        if source.state == "ok":
+        if source.state is SourceState.OK:
             continue
         if not (verbose or name in expected or source.state in parts.BROKEN_STATES):
             absent.append(name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from hwmon.collectors.health import SourceState
 from hwmon.model import units
 from hwmon.model.findings import Finding
 from hwmon.model.snapshot import Snapshot
@@ -16,7 +17,7 @@ COLOURS = {
     "CRITICAL": "red",
     "UNKNOWN": "magenta",
 }
-BROKEN_STATES = ("denied", "failed", "stale")
+BROKEN_STATES = (SourceState.DENIED, SourceState.FAILED, SourceState.STALE)
 # Degrees below the throttle point. The rules warn on level alone at the first; at the second, a
 # DIMM in still air is about four minutes from it.
 HOT_HEADROOM, WARM_HEADROOM = 3, 12

@@ -5,7 +5,7 @@ from functools import partial
 
 import msgspec
 
-from hwmon.collectors.health import Health
+from hwmon.collectors.health import Health, SourceState
 from hwmon.collectors.process import ipc
 from hwmon.collectors.servers import metrics
 from hwmon.collectors.servers.discovery.programs import OLLAMA_RUNNER
@@ -176,5 +176,5 @@ def _unchecked(suspect: Suspect, health: Mapping[str, Health]) -> Unchecked:
     if source is None:
         return Unchecked(suspect.title, "the recording has no series for it", absent=True)
     reason = source.reason or "no figure for it has been read"
-    is_absent = source.state in ("unsupported", "disabled")
+    is_absent = source.state in (SourceState.UNSUPPORTED, SourceState.DISABLED)
     return Unchecked(suspect.title, reason, source.remedy, is_absent)
