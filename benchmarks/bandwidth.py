@@ -32,7 +32,10 @@ def likwid(kernel, threads, size, expected):
     """Bytes a second, and the CPUs that it used."""
     iterations = max(round(sweep.READ_SECONDS * expected / size), 1)
     command = f"likwid-bench -t {kernel} -i {iterations} -W M0:{size // 1000}kB:{threads}"
-    text = subprocess.run(command.split(), capture_output=True, text=True, check=True).stdout
+    result = subprocess.run(command.split(), capture_output=True, text=True, check=False)
+    if result.returncode:
+        sys.exit(f"{command} failed:\n{result.stdout}{result.stderr}")
+    text = result.stdout
     cpus = sorted(map(int, re.findall(r"Global Thread \d+ running on hwthread (\d+)", text)))
     return float(re.search(r"MByte/s:\s+(\S+)", text)[1]) * 1e6, cpus
 

@@ -1,6 +1,7 @@
 """One run on this machine: all that its ceiling and its gains are worked out from."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from hwmon.collectors.process import cgroup, neighbours, numa, tree
@@ -11,6 +12,7 @@ from hwmon.speed.machine import Card, Memory, cards_of, memory_of
 from hwmon.speed.placement import Placement, Reads, place, reads_of
 
 NOT_GGUF = {"vllm": "vLLM", "sglang": "SGLang"}
+FULLY_BUSY = 0.6  # of their time, for the busy threads on average; a helper may be among them
 WAITING_SECONDS = 60.0  # long enough to take in a request or two
 
 
@@ -36,6 +38,7 @@ class Setup(NamedTuple):
     cards: tuple[Card, ...] = ()
     kind: str = "llama"  # of server, for remedies in its own terms
     quota: float | None = None  # of CPU time, in cores
+    seen_threads: int | None = None  # at work in a long reply
     waiting: float = 0.0  # the share of its threads' time that went on waiting for a CPU
     other_cpus: float = 0.0  # that other work keeps busy
     nodes: tuple[int, ...] = ()  # those that its threads may run on; empty if not known
@@ -43,8 +46,8 @@ class Setup(NamedTuple):
 
     @property
     def threads(self) -> int:
-        """llama.cpp's default counts the machine's cores, whatever it may use of them."""
-        return self.read.launch.threads or self.read.processors.cores
+        """Ollama and config.ini set them with no flag. The default is all the machine's cores."""
+        return self.read.launch.threads or self.seen_threads or self.read.processors.cores
 
     def reads(self, depth: float, offload: Offload | None = None) -> Reads:
         return reads_of(self.read, offload or self.placement.offload, self.placement.shares, depth)
@@ -75,11 +78,28 @@ def setup_of(history: History, server: str, run: str | None = None) -> Setup:
         cards=cards,
         kind=kind,
         quota=history.value(cgroup.QUOTA, server),
+        seen_threads=_seen_threads(history, server, reads[-1].time),
         waiting=_waiting(history, server),
         other_cpus=_other_cpus(history),
         nodes=tuple(sorted(allowed)),
         pages={node: size / sum(resident.values()) for node, size in resident.items()},
     )
+
+
+def _seen_threads(history: History, server: str, since: float) -> int | None:
+    """From the latest interval that was all work: a short reply leaves some threads uncounted."""
+    totals = (history.get(metric, server) for metric in (tree.BUSY_THREADS, tree.CPU, tree.WAIT))
+    busy, ran, waited = totals
+    if not (busy and ran and waited):
+        return None
+    for end, start in pairwise(reversed(busy.times)):
+        if start < since:
+            break
+        wanted = sum((total.at(end) or 0) - (total.at(start) or 0) for total in (ran, waited))
+        count = busy.at(end) or 0
+        if count >= 1 and wanted >= FULLY_BUSY * count * (end - start):
+            return min(round(count), round(wanted / (end - start)) or 1)
+    return None
 
 
 def _waiting(history: History, server: str) -> float:

@@ -5,6 +5,7 @@ import pytest
 
 from hwmon.collectors.board import inventory
 from hwmon.collectors.gpu import metrics as gpu
+from hwmon.collectors.process import tree
 from hwmon.collectors.servers import metrics
 from hwmon.collectors.servers.events import RequestFinished, RunBegan, Timing
 from hwmon.collectors.servers.gguf.events import ModelUnread
@@ -79,6 +80,14 @@ def test_the_log_s_buffers_place_the_weights():
 def test_wasted_drafts_are_seen_in_the_requests():
     answer = replied(started("-md d.gguf"), 5, drafted=200, accepted=10)
     assert [gain.id for gain in answer.gains] == ["no_drafts"]
+
+
+@pytest.mark.parametrize(("threads", "cpus", "offered"), [(4, 4, True), (1, 0.3, False)])
+def test_threads_that_no_flag_sets_are_counted_during_a_long_reply(threads, cpus, offered):
+    scene = started(kind="ollama").set(tree.BUSY_THREADS, threads, "llama")
+    scene.set(tree.CPU, cpus, "llama").set(tree.WAIT, 0, "llama").run(10)
+    scene.set(tree.BUSY_THREADS, 0, "llama").set(tree.CPU, 0, "llama").run(10)
+    assert any("num_thread 16" in gain.change for gain in replied(scene, 4.3).gains) is offered
 
 
 def test_without_a_model_it_says_why():

@@ -1,11 +1,14 @@
 """Reads the header of each run's model, once, and records what the ceiling needs."""
 
+import contextlib
+import glob
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import msgspec
 
@@ -25,6 +28,7 @@ from hwmon.collectors.view import Process
 # change is looked at again, at intervals that grow with its age.
 AGE_FOR_EACH_LOOK = 0.5
 LONGEST_WAIT_SECONDS = 120.0
+MAX_CACHED_NAMES = 4096
 _SHARED_FILE = re.compile(r"^(\w+)-(\w+) r--s \S+ \S+ \S+ +(/(?!dev/|usr/lib).*)$", re.MULTILINE)
 
 
@@ -111,7 +115,22 @@ class ModelCollector(Collector):
         sizes: Counter[str] = Counter()
         for start, end, path in _SHARED_FILE.findall(self.host.optional(f"/proc/{pid}/maps") or ""):
             sizes[path] += int(end, 16) - int(start, 16)
-        return max(sizes, key=sizes.__getitem__, default=None)
+        return _name_in_cache(pid, max(sizes, key=sizes.__getitem__)) if sizes else None
+
+
+def _name_in_cache(pid: int, path: str) -> str:
+    """Hugging Face's cache maps nameless blobs, and a split model's parts are found by name."""
+    repository, is_cached, blob = path.rpartition("/blobs/")
+    if not is_cached:
+        return path
+    root = f"/proc/{pid}/root"
+    for place in ("*", "*/*"):  # a revision, and perhaps a folder for the quantization
+        pattern = f"{root}{glob.escape(repository)}/snapshots/{place}/*.gguf"
+        for link in islice(glob.iglob(pattern), MAX_CACHED_NAMES):
+            with contextlib.suppress(OSError):
+                if os.path.basename(os.readlink(link)) == blob:
+                    return link.removeprefix(root)
+    return path
 
 
 def _program(pid: int) -> str:

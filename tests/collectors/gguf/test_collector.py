@@ -84,6 +84,19 @@ def test_a_downloaded_model_is_found_once_it_is_mapped(model):
         assert later(collector)[0].model == read_model(model)
 
 
+def test_a_split_model_is_found_from_one_blob_of_a_download_cache(model, tmp_path):
+    keys, tensors = headers.small_moe()
+    for folder in ("blobs", "snapshots/main/Q4_0"):
+        (tmp_path / folder).mkdir(parents=True)
+    for number, part in enumerate((tensors[:9], tensors[9:]), 1):
+        headers.write_sparse(tmp_path / f"blobs/{number}", keys | {"split.count": 2}, part)
+        link = tmp_path / f"snapshots/main/Q4_0/m-0000{number}-of-00002.gguf"
+        link.symlink_to(f"../../../blobs/{number}")
+    with open(link, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ):
+        (fact,) = Reading(watching(process(os.getpid(), "-hf", "someone/model"))).events
+    assert fact.model.blocks == read_model(model).blocks
+
+
 def test_a_bad_header_gets_its_reason_once(model, sleeper):
     os.truncate(model, 1 << 20)
     collector = watching(process(sleeper, "-m", str(model)))
