@@ -49,12 +49,12 @@ class Amd(Vendor):
     driver = "amdgpu"
     libraries = ("libamdhip64.so", "libvulkan.so")
     commands = Commands(
-        errors="sudo dmesg | grep amdgpu",
+        errors="sudo journalctl -k -g amdgpu",
         clocks=f"grep . {_DEVICE}/pp_dpm_?clk {_DEVICE}/hwmon/*/temp?_input",
         power=f"grep . {_DEVICE}/hwmon/*/power1_cap*",
         processes="sudo fuser -v /dev/kfd /dev/dri/renderD*",
-        unlock_clocks=f"echo auto | sudo tee {_DEVICE}/power_dpm_force_performance_level",
-        set_power=f"echo {{watts}}000000 | sudo tee {_DEVICE}/hwmon/*/power1_cap",
+        unlock_clocks=f"sudo tee {_DEVICE}/power_dpm_force_performance_level <<< auto",
+        set_power=f"sudo tee {_DEVICE}/hwmon/*/power1_cap <<< {{watts}}000000",
     )
 
     def __init__(self, host: Host) -> None:

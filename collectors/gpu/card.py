@@ -34,7 +34,10 @@ class Card:
 
 
 class Commands(NamedTuple):
-    """What an owner types, for findings. `{address}` is the card's, and `{watts}` a limit."""
+    """What an owner types, for findings. `{address}` is the card's, and `{watts}` a limit.
+
+    None has a pipe, which `hwmon check` cannot print: it would begin performance data.
+    """
 
     errors: str = "sudo dmesg"
     clocks: str = "hwmon check --json"

@@ -67,7 +67,7 @@ class Nvidia(Vendor):
     driver = "nvidia"
     libraries = ("libcuda.so", "libcudart.so", "libvulkan.so")
     commands = Commands(
-        errors="sudo dmesg | grep Xid",
+        errors="sudo journalctl -k -g Xid",
         clocks="nvidia-smi -q -d PERFORMANCE,CLOCK,TEMPERATURE",
         power="nvidia-smi -q -d POWER",
         processes="nvidia-smi pmon -c 1 -s um",

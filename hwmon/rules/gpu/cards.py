@@ -24,6 +24,7 @@ SURELY_LOADED = 0.8
 CONTEXT_BYTES = 512 << 20  # a process that holds less has only opened the card
 MAX_REMEMBERED = 64
 ERRORS_SECONDS = 600.0  # how far back an error may be part of the story
+SHOW_LINKS = "grep -e '^[0-9a-f]' -e LnkCap: -e LnkSta: <(sudo lspci -vv)"
 # From NVIDIA's nverror.h and its catalogue of Xid errors.
 _XIDS = {
     **dict.fromkeys((13, 31, 43), "a fault in a program's own GPU code, usually"),

@@ -21,7 +21,7 @@ GPU_LOST = Kind(
     meaning="It has fallen off the bus, or is unusable until it is reset. "
     "Recent Xid events and PCIe errors are given as evidence.",
     remedy=f"Reboot. {_IF_AGAIN}",
-    verify="sudo dmesg | grep Xid",
+    verify="sudo journalctl -k -g Xid",
 )
 
 

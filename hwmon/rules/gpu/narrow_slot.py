@@ -6,6 +6,7 @@ from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.gpu.events import subject
 from hwmon.model.findings import Severity
 from hwmon.rules.context import Context, Rule
+from hwmon.rules.gpu.cards import SHOW_LINKS
 from hwmon.rules.kinds import Answer, Clear, Kind, Scope
 
 PCIE_NARROW_SLOT = Kind(
@@ -16,7 +17,7 @@ PCIE_NARROW_SLOT = Kind(
     source="gpu",
     meaning="Its slot has at most a quarter of the card's lanes.",
     remedy="If loads or long prompts are too slow, move the card to a wider slot.",
-    verify="sudo lspci -vv | grep -E '^[0-9a-f]|LnkCap:'",
+    verify=SHOW_LINKS,
 )
 NARROW_SHARE = 0.25  # half is what any desktop with two cards gives each
 

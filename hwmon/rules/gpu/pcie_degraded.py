@@ -25,7 +25,7 @@ PCIE_DEGRADED = Kind(
     meaning="Under load, the link is below what its slot allows or what it once was, "
     "or has 50 errors a second.",
     remedy="Reseat the card, and replace any riser. Check the slot's setting in the BIOS.",
-    verify="sudo lspci -vv | grep -E '^[0-9a-f]|LnkCap:|LnkSta:'",
+    verify=cards.SHOW_LINKS,
 )
 LOADED = 0.3  # each of two cards that share a model is busy a little under half the time
 ERRORS_PER_SECOND = 50  # a sound link has a few as it changes speed
@@ -73,14 +73,12 @@ def _answer(context: Context, card: str) -> Answer:
     if short and not fallen:
         evidence.append("It has not been seen to do better. This costs loads and prefill most")
     slot_is_known = context.history.value(gpu.SLOT_WIDTH, card) is not None
-    address = cards.address(context, card)
     return PCIE_DEGRADED.found(
         subject(card),
         f"its PCIe link is degraded under load: {', '.join([a.text for a in short] + errors)}",
         *evidence,
         *cards.recent_errors(context, card),
         remedy=PCIE_DEGRADED.remedy + ("" if slot_is_known or not fallen else _FORGET),
-        verify=f"sudo lspci -vv -PP -s {address} | grep Lnk" if address else "",
         weight=len(fallen) + len(errors),
         # A link that was always so is part of this machine's normal speed, and slowed nothing.
         most_loss=1 if fallen or errors else 0,

@@ -12,7 +12,7 @@ from hwmon.collectors.host.machine import Host
 from hwmon.config.settings import Settings
 from hwmon.engine.monitor import look
 from hwmon.model.learned import Learned
-from tests.support.running import finding_ids, values
+from tests.support.running import finding_ids, hwmon, hwmon_json, values
 from tests.support.tools import require_shared
 
 SERIES = (
@@ -49,6 +49,16 @@ def test_a_real_card_gives_its_readings_and_no_alarm(captures, tree, name):
         assert found == expected or (expected is ... and found), series
     assert not any(values(document, "gpu_slowdown", "reason").values())
     assert document["collectors"]["gpu"]["state"] == "ok" and finding_ids(document) == []
+
+
+def test_a_card_reads_the_same_from_a_capture_of_it(captures, tree, tmp_path):
+    def readings(root):
+        _, document = hwmon_json("check", "--root", root, "--window", 0.1)
+        return [sample for sample in document["samples"] if "_gpu_" in sample["name"]]
+
+    shutil.copytree(captures / "rx6900xt", tree.root / "sys/class/drm")
+    hwmon("capture", "--root", tree.root, "-o", tmp_path / "again.tar.gz", check=True)
+    assert readings(tmp_path / "again.tar.gz") == readings(tree.root) != []
 
 
 def test_a_real_kfd_node_is_found_by_its_address(captures, tree):

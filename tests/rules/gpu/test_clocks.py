@@ -74,7 +74,7 @@ def test_a_power_limit_is_not_blamed_if_it_is_old_or_is_not_reached():
 def test_a_radeons_remedy_is_in_its_own_drivers_terms():
     scene = on_gpu(0, POWER_LIMIT=200).set(gpu.DRIVER, 1, 0, "amdgpu")
     finding = scene.set(gpu.INFO, 1, 0, "AMD GPU", "0000:03:00.0").run(8).open["gpu_power_limit"]
-    assert "echo 350000000 | sudo tee /sys/bus/pci/devices/0000:03:00.0/hwmon" in finding.remedy
+    assert "/sys/bus/pci/devices/0000:03:00.0/hwmon/*/power1_cap <<< 350000000" in finding.remedy
     assert "nvidia" not in finding.remedy + finding.verify
 
 
