@@ -34,6 +34,7 @@ LOADED = 0.45  # under less, a driver may rightly choose a lower clock
 # Sound cards run from about 60% of the highest clock that they list: a Tesla at its base clock.
 LOW_SHARE_OF_HIGHEST = 0.5
 LOW_SHARE_OF_BEST = 0.65
+ASSUMED_HIGHEST_HERTZ = 1.5e9  # for recordings that do not say; few cards since 2016 list less
 CLEARING_MARGIN = 1.1
 _EXCUSES = (Reason.SOFTWARE_THERMAL, Reason.HARDWARE_THERMAL, Reason.HARDWARE, Reason.POWER_BRAKE)
 
@@ -71,8 +72,6 @@ def _answer(context: Context, card: str) -> Answer:
     margin = CLEARING_MARGIN if context.is_open(GPU_CLOCK_LOW, name) else 1
     low = [clock for clock in clocks if clock.now < margin * clock.least_proper]
     figure = f"{(low or clocks)[0].text} under load"
-    if not clocks[0].least_proper:
-        return CannotTell(name, f"{figure}, with nothing to compare")
     if not low:
         return Clear(name, figure)
 
@@ -92,12 +91,11 @@ def _clocks(context: Context, card: str, moments: list[float]) -> list[_Clock]:
     history, best = context.history, cards.best(context, card)
     core = cards.readings_at(context, moments, gpu.CLOCK, card)
     memory = cards.readings_at(context, moments, gpu.MEMORY_CLOCK, card)
-    clocks = []
-    if core:
-        clocks.append(
-            _Clock("core", max(core), history.value(gpu.MAX_CLOCK, card) or 0, best.hertz)
-        )
-    if core and memory:
+    if not core:
+        return []
+    highest = history.value(gpu.MAX_CLOCK, card) or ASSUMED_HIGHEST_HERTZ
+    clocks = [_Clock("core", max(core), highest, best.hertz)]
+    if memory:
         highest = history.value(gpu.MAX_MEMORY_CLOCK, card) or 0
         clocks.append(_Clock("memory", max(memory), highest, best.memory_hertz))
     return clocks
@@ -105,7 +103,7 @@ def _clocks(context: Context, card: str, moments: list[float]) -> list[_Clock]:
 
 def _found(context: Context, card: str, clock: _Clock) -> Found:
     history, commands = context.history, cards.commands(context, card)
-    source = "It has held" if clock.proper == clock.best else "The card goes up to"
+    source = "It has held" if clock.proper == clock.best else "It should reach about"
     evidence = [f"{source} {clock.proper / 1e6:,.0f} MHz"]
     if busy := history.value(gpu.UTILIZATION, card):
         evidence.append(f"It is {units.percent(busy)} busy, and nothing reports heat")

@@ -131,10 +131,9 @@ def _measured(context: Context, server: str, card: str) -> _Sign:
 
 def _inferred(context: Context, server: str, card: str) -> _Sign:
     history, name = context.history, subject(card)
-    used, held = history.get(gpu.MEMORY_USED, card), cards.held_on(context, server, card)
-    if used is None or held is None or history.value(gpu.INTEGRATED, card):
+    theirs = _others_bytes(context, server, card)
+    if theirs is None or history.value(gpu.INTEGRATED, card):
         return _Sign(card, f"nothing shows who else uses {name}", None)
-    theirs = max(used.last - held, 0)
     text = f"other processes hold {units.size(theirs)} on {name}"
     if theirs < NEIGHBOUR_BYTES:
         return _Sign(card, text, 0)
@@ -166,6 +165,18 @@ def _inferred(context: Context, server: str, card: str) -> _Sign:
     if history.get(gpu.POWER, card):
         evidence.append(f"It drew {power.before:.0f} W and draws {power.now:.0f} W")
     return _Sign(card, f"other work seems to be sharing {name}", 1, tuple(evidence))
+
+
+def _others_bytes(context: Context, server: str, card: str) -> float | None:
+    """What other processes hold on a card; at most this, where only a server's total is known."""
+    history = context.history
+    used, held = history.value(gpu.MEMORY_USED, card), cards.held_on(context, server, card)
+    total_held = history.value(gpu.SERVER_MEMORY, server)
+    if used is not None and held is not None:
+        return max(used - held, 0)
+    if used is None or total_held is None:
+        return None
+    return min(used, max(sum(history.values(gpu.MEMORY_USED).values()) - total_held, 0))
 
 
 def _arrived_bytes(context: Context, server: str, card: str) -> float:

@@ -18,6 +18,7 @@ def test_a_stuck_clock_stays_the_cause_after_history_has_forgotten_the_proper_on
     ("card", "part"),
     [
         ({"CLOCK": 2.1e8, "MAX_CLOCK": 2.1e9}, "core"),
+        ({"CLOCK": 4.2e8}, "core"),
         ({"MAX_CLOCK": 2.1e9, "MEMORY_CLOCK": 8.1e8, "MAX_MEMORY_CLOCK": 9.751e9}, "memory"),
     ],
 )

@@ -55,3 +55,10 @@ def test_work_on_a_card_that_the_server_has_only_opened_is_not_blamed():
 )
 def test_without_shares_by_process_the_work_is_inferred(before, after, cause):
     assert on_gpu(**before).card(**after).decoding(20).run(60).causes == [cause]
+
+
+def test_it_is_inferred_on_the_second_of_two_cards_from_a_servers_total_alone():
+    half = {"UP": 1, "UTILIZATION": 0.48, "POWER": 200, "MEMORY_USED": 10.3 * GIB}
+    scene = on_gpu(0, **half).card(1, **half).run(100)
+    scene.card(1, UTILIZATION=1, POWER=340, MEMORY_USED=14 * GIB).decoding(22).run(30)
+    assert scene.open["gpu_contention"].summary == "other work seems to be sharing gpu1"
