@@ -59,8 +59,13 @@ class Props(NamedTuple):
 
 
 def says_loading(reply: Reply) -> bool:
-    """A web server in front of a dead one answers 503 too, but with a page."""
-    return reply.status == 503 and not reply.body.lstrip().startswith(b"<")
+    """llama-server says so in words, and SGLang with an empty reply.
+
+    A gateway in front of a dead server answers 503 too, but with a page or words of its own.
+    """
+    words = reply.body.strip().lower()
+    is_page = words.startswith(b"<")
+    return reply.status == 503 and not is_page and (not words or b"loading" in words)
 
 
 class Llama(Adapter):

@@ -32,6 +32,10 @@ class BadReply(Failed):
         super().__init__(reason, "Check the server's URL, with its --api-prefix if it has one.")
 
 
+class NotHttp(BadReply):
+    """What answers speaks another protocol."""
+
+
 NO_REPLY = (Refused, Silent, Denied, Failed)  # all that an exchange raises
 
 
@@ -85,6 +89,8 @@ def exchange(
         if error.errno in _NO_ROUTE:
             raise Refused(error.strerror) from None
         raise BadReply(f"cannot reach {endpoint}: {error.strerror or error}") from None
+    except http.client.BadStatusLine:
+        raise NotHttp(f"{request.name} did not answer in HTTP") from None
     except (http.client.HTTPException, ValueError, OverflowError):
         raise BadReply(f"{request.name} did not answer in HTTP") from None
 

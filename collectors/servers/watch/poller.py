@@ -23,6 +23,7 @@ from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport import large_replies
 from hwmon.collectors.servers.transport.client import TIMEOUT_SECONDS, Client, Refused, Silent
 from hwmon.collectors.servers.transport.endpoint import Endpoint
+from hwmon.collectors.servers.transport.exchange import NotHttp
 from hwmon.collectors.servers.watch.logs import LogFacts
 from hwmon.collectors.servers.watch.search import NoServer, Search
 from hwmon.collectors.servers.watch.state import Answer
@@ -125,6 +126,8 @@ class Poller:
                     failure = outcome
         if failure:
             return failure if len(search.results) == 1 else failure._replace(problem=self._tried())
+        if self.was_recognised and any(map(self._is_expected, search.foreign)):
+            return Outcome(Answer.ERROR, problem=self._tried())  # another program has its port
         open_ones = {address for address in search.results if not search.closed(address)}
         # Any other socket is open, or it would not be listed, so its refusal is no closed port.
         if not all(map(self._is_expected, search.results)) or open_ones - search.silent:
@@ -151,14 +154,15 @@ class Poller:
             reading = self._read(endpoint)
         except Silent:
             return Outcome(Answer.SILENCE)
-        except (Refused, NotServing) as error:
+        except (Refused, NotHttp, NotServing) as error:
             self.endpoint = None
             # Unless the process is known to be the same, whatever answers next may be another.
             if not (self._proven and self._locator.main and self._locator.main.kind):
                 self._adapter = None
             if isinstance(error, Refused):
                 return Outcome(Answer.REFUSED)
-            self._belies_name |= not (self._proven or error.is_failure)
+            if isinstance(error, NotServing):
+                self._belies_name |= not (self._proven or error.is_failure)
             return Outcome(Answer.ERROR, problem=error)
         except Exception as error:
             if not self._proven:

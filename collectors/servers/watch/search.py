@@ -38,7 +38,8 @@ class Search:
         self._timeouts = {a: t for a, t in self._timeouts.items() if a in addresses}
         self._foreign = {a: t for a, t in self._foreign.items() if now - t < FOREIGN_PAUSE_SECONDS}
         for address in sorted(addresses, key=lambda address: address in self._timeouts):
-            if address in self._foreign:
+            # The only address is where the server must come back.
+            if address in self._foreign and len(addresses) > 1:
                 self.results[address] = "not HTTP"
             elif speaker := self._probe(address, now):
                 yield speaker
@@ -47,11 +48,16 @@ class Search:
     def silent(self) -> set[Endpoint]:
         return self._timeouts.keys() & self.results.keys()
 
+    @property
+    def foreign(self) -> set[Endpoint]:
+        return self._foreign.keys() & self.results.keys()
+
     def closed(self, address: Endpoint) -> bool:
         return self.results.get(address) == "refused"
 
     def _probe(self, address: Endpoint, now: float) -> Endpoint | None:
         timeout = self._timeouts.pop(address, FIRST_PROBE_SECONDS)
+        self._foreign.pop(address, None)
         ways = [address]
         if address.port is not None and not address.tls and address.is_local:
             ways.append(address._replace(tls=True, verify=False))

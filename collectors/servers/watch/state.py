@@ -49,7 +49,7 @@ class Answer(Enum):
     REFUSED = "refused"
     SILENCE = "silence"
     UNCLEAR = "unclear"  # a socket is open that may or may not be the server's
-    ERROR = "error"  # an HTTP server, which fails its health check or is another program
+    ERROR = "error"  # it fails its health check, or is another program
     GARBAGE = "garbage"
     LOADING = "loading"
     READY = "ready"

@@ -26,8 +26,9 @@ def answer(connection, manner):
         request = os.read(connection.fileno(), 4096)  # unlike recv, this counts in /proc/PID/io
     path = request.split()[1].decode()
     status = {"loading": 503, "failing": 500}.get(manner, 200 if path in LLAMA else 404)
+    body = {"error": {"message": "Loading model"}} if manner == "loading" else LLAMA.get(path)
     with connection:
-        connection.sendall(f"HTTP/1.0 {status} X\r\n\r\n{json.dumps(LLAMA.get(path))}".encode())
+        connection.sendall(f"HTTP/1.0 {status} X\r\n\r\n{json.dumps(body)}".encode())
 
 
 def serve(listener, manner):

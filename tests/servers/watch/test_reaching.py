@@ -41,7 +41,7 @@ def stand_in(tmp_path):
 def test_a_stale_url_gives_way_to_the_process_s_own_socket(stand_in):
     pid, (port,) = stand_in("llama", stated=0)
     with Watcher(Target("s", Endpoint("127.0.0.1", free_port()), pid=pid)) as watcher:
-        assert watcher.until(lambda seen: seen["up"])["busy_slots"] == 0
+        assert watcher.until(lambda seen: seen["busy_slots"] == 0)["up"]
         assert watcher.view.servers[0].endpoint.port == port
 
 
@@ -60,7 +60,7 @@ def test_a_port_with_a_self_signed_certificate(stand_in, tmp_path):
     subprocess.run(command, check=True, capture_output=True)
     pid, _ = stand_in("tls", stated=0)
     with Watcher(Target("s", pid=pid)) as watcher:
-        assert watcher.until(lambda seen: seen["up"])["busy_slots"] == 0
+        assert watcher.until(lambda seen: seen["busy_slots"] == 0)["up"]
 
 
 def test_when_nothing_answers_the_addresses_are_named_and_nothing_is_held_against_it(stand_in):
@@ -86,6 +86,25 @@ def test_a_server_that_answers_500_to_everything_is_down(stand_in):
     assert "answered 500" in watcher.health.reason
 
 
+def test_a_process_of_another_protocol_that_takes_the_port_is_no_load(tmp_path):
+    port, program = free_port(), Path(__file__).with_name("stand_in.py")
+
+    @contextlib.contextmanager
+    def holder(manner):
+        command = (sys.executable, program, "--plan", json.dumps({port: manner}))
+        with running(*command, stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            yield
+
+    with Watcher(Target("s", Endpoint("127.0.0.1", port))) as watcher:
+        with holder("llama"):
+            watcher.until(lambda seen: seen["busy_slots"] == 0)
+        with holder("foreign"):
+            watcher.until(lambda _: "(not HTTP)" in watcher.health.reason)
+            rounds = watcher.watch_for(1.5)
+    assert not any(seen.get("up") or seen["loading"] for seen in rounds)
+
+
 class Everything(dict):
     def __init__(self, reply):
         self._reply = reply
@@ -102,6 +121,9 @@ STRANGERS = {
     "a health check": {"/health": {"status": "ok"}},
     "a login": Everything((401, "")),
     "a gateway's error page": Everything((503, "<html>")),
+    "a gateway's plain error": Everything((503, "no healthy upstream")),
+    "a gateway's JSON error": Everything((503, {"detail": "Service Unavailable"})),
+    "another protocol": Everything(lambda stream: stream.write(b"SSH-2.0-OpenSSH\r\n")),
 }
 
 
