@@ -25,7 +25,10 @@ MAX_QUEUED = 100
 # How each ending is headed, and what is added so that it is not taken for a recovery.
 ENDINGS = {
     Outcome.RECOVERED: ("cleared", ""),
-    Outcome.SUPERSEDED: ("superseded", "It was acknowledged, or what it is compared with changed."),
+    Outcome.SUPERSEDED: (
+        "superseded",
+        "Another finding or baseline took its place, or it was acknowledged.",
+    ),
     Outcome.GONE: ("gone", "What it was about has gone away. It was not seen to recover."),
     Outcome.UNSEEN: ("unseen", "hwmon can no longer measure it. It may still be going on."),
 }

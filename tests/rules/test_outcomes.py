@@ -64,6 +64,25 @@ def test_a_dead_server_takes_its_findings_with_it_and_never_recovers():
     assert outcomes(scene.run(60), "server_down") == ["gone"]
 
 
+def stuck(seconds):
+    return Scene().decoding(0).set(server.STALLED, seconds, "llama").run(10)
+
+
+@pytest.mark.parametrize(("id", "seconds"), [("server_stalled", 30), ("server_hung", 700)])
+class TestTheEndOfAStall:
+    def test_progress_is_a_recovery(self, id, seconds):
+        scene = stuck(seconds).set(server.STALLED, 0, "llama").run(10)
+        assert outcomes(scene, id) == ["recovered"]
+
+    def test_death_is_none(self, id, seconds):
+        scene = stuck(seconds).set(server.STALLED, 0, "llama").set(server.UP, 0, "llama").run(10)
+        assert outcomes(scene, id) == ["gone"]
+
+    def test_nor_are_figures_that_make_no_sense(self, id, seconds):
+        scene = stuck(seconds).set(server.STALLED, 0, "llama").set(server.UP, None, "llama")
+        assert outcomes(scene.set(server.PHASE, 1, "llama", "garbled").run(200), id) == ["unseen"]
+
+
 def test_a_dead_server_is_down_and_not_slow():
     scene = Scene().decoding(30).run(120).decoding(10).run(60)
     scene._levels = {(server.UP, ("llama",)): 0}

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers.watch.state import Phase
 from hwmon.model import units
-from hwmon.model.findings import Severity
+from hwmon.model.findings import Outcome, Severity
 from hwmon.rules.context import Context, Rule
-from hwmon.rules.kinds import Answer, Clear, Effect, Kind, Scope
+from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Kind, Scope
 from hwmon.rules.memory.dimm_throttling import DIMM_THROTTLING
-from hwmon.rules.servers import is_loading, server_names
+from hwmon.rules.servers import is_down, is_loading, server_names
 
 SERVER_HUNG = Kind(
     id="server_hung",
@@ -40,6 +41,16 @@ def stalled_seconds(context: Context, server: str) -> float | None:
     return context.now - last_moved if busy.last else 0.0
 
 
+def not_stalled(context: Context, server: str, seconds: float) -> Answer:
+    """The clock of a stall also stops when the server dies, or its figures cannot be read."""
+    if is_down(context, server):
+        return Clear(server, "it is down", Outcome.GONE)
+    phase = context.history.newest_labels(metrics.PHASE, server)
+    if phase and phase[1] in (Phase.GARBLED, Phase.UNKNOWN):
+        return CannotTell(server, "its progress cannot be read")
+    return Clear(server, f"it last made progress, or was idle, {units.duration(seconds)} ago")
+
+
 def judge(context: Context) -> Iterator[Answer]:
     timeout = context.settings.supervisor.stall_timeout
     for server in context.once(server_names):
@@ -47,9 +58,7 @@ def judge(context: Context) -> Iterator[Answer]:
         if stalled is None:
             continue
         if stalled < timeout:
-            yield Clear(
-                server, f"it last made progress, or was idle, {units.duration(stalled)} ago"
-            )
+            yield not_stalled(context, server, stalled)
             continue
         waited = context.history.value(metrics.NO_PROGRESS, server) or stalled
         what = "loading" if is_loading(context, server) else "work is pending"

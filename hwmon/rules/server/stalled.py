@@ -14,7 +14,7 @@ from hwmon.model.findings import Outcome
 from hwmon.rules.context import Context, Rule
 from hwmon.rules.kinds import Answer, Clear, Effect, Kind, Scope
 from hwmon.rules.server.down import SERVER_DOWN
-from hwmon.rules.server.hung import SERVER_HUNG, stalled_seconds
+from hwmon.rules.server.hung import SERVER_HUNG, not_stalled, stalled_seconds
 from hwmon.rules.servers import is_loading, server_names
 
 SERVER_STALLED = Kind(
@@ -58,7 +58,7 @@ def judge(context: Context) -> Iterator[Answer]:
                 weight=waited,
             )
         else:
-            yield Clear(server, f"it last made progress, or was idle, {units.duration(waited)} ago")
+            yield not_stalled(context, server, waited)
 
 
 RULE = Rule(SERVER_STALLED, judge)
