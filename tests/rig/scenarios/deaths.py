@@ -59,7 +59,7 @@ def _held(status):
 
 
 class TestDeaths:
-    @pytest.mark.parametrize("way", WAYS)
+    @pytest.mark.parametrize("way", ["found", "unit"])  # the benchmark has a child too
     def test_an_out_of_memory_kill_is_warned_of_and_then_named(self, guest, way):
         with watched(guest, way, "/usr/local/bin/llama-server --mebibytes 80") as group:
             _, crash = squeeze(guest, group)
