@@ -14,7 +14,7 @@ from tests.support.llama import LlamaServer, make_model
 from tests.support.running import Daemon, eventually, free_port, hwmon_json
 
 LAYER_MB = 60
-REQUESTS, TOKENS = 8, 16
+REQUESTS, TOKENS = 6, 16
 SEEN_SECONDS = 20
 
 

@@ -5,6 +5,7 @@ The history is synthetic: the demo's incident, and then its calm stretch over an
 
 import contextlib
 import json
+import logging
 import resource
 import sqlite3
 import statistics
@@ -67,6 +68,7 @@ def page_milliseconds(daemon, period):
 
 
 def main():
+    logging.disable()  # the story raises its findings
     with tempfile.TemporaryDirectory() as directory:
         write_week(directory)
         table = Table()
