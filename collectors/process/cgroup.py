@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Unsupported
+from hwmon.collectors.host import cgroup_files
+from hwmon.collectors.host.cgroup_files import MOUNT, Account, directory_of, with_parents
 from hwmon.collectors.host.machine import parse_fields
-from hwmon.collectors.process import cgroup_files
-from hwmon.collectors.process.cgroup_files import MOUNT, Account, directory_of, with_parents
 from hwmon.collectors.process.tree import KIB
 from hwmon.collectors.sample import Metric, Sample
 

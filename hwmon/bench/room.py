@@ -6,8 +6,8 @@ import re
 from hwmon.bench.layout import Layout, NodeLayout
 from hwmon.bench.stream import HUGE_PAGE_BYTES
 from hwmon.collectors.board.topology import NODES
+from hwmon.collectors.host.cgroup_files import MOUNT, parse_membership
 from hwmon.collectors.host.machine import Host, parse_fields
-from hwmon.collectors.process.cgroup_files import MOUNT, parse_membership
 from hwmon.model import units
 from hwmon.model.errors import UserError
 

@@ -13,10 +13,10 @@ from pathlib import Path
 from hwmon.capture import pack as capture
 from hwmon.collectors.board import inventory, smbios, topology
 from hwmon.collectors.health import Unavailable
+from hwmon.collectors.host import cgroup_files, perf_stat, procfs
 from hwmon.collectors.host import machine as host
-from hwmon.collectors.host import perf_stat, procfs
 from hwmon.collectors.memory import bmc, dimm
-from hwmon.collectors.process import cgroup_files, numa
+from hwmon.collectors.process import numa
 from hwmon.collectors.process import tree as process_tree
 from hwmon.collectors.servers.adapters import exposition, slots
 from hwmon.collectors.servers.discovery import launch, programs, settings, unit

@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Iterator
 
+from hwmon.collectors.host import cgroup_files
 from hwmon.collectors.host.machine import Host, parse_fields
-from hwmon.collectors.process import cgroup_files
 
 # It includes the kills made inside cgroups (Linux 4.13, mm/oom_kill.c).
 _MACHINE_COUNT = re.compile(rb"^oom_kill (\d+)$", re.MULTILINE)
