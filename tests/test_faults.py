@@ -16,7 +16,7 @@ from hwmon.collectors.registry import COLLECTORS
 from hwmon.config.settings import Settings
 from hwmon.daemon.pipeline import Pipeline
 from hwmon.engine.monitor import Monitor, look
-from hwmon.history import directory as state
+from hwmon.history import directory
 from hwmon.model import series
 from hwmon.model.learned import Learned, ThrottlePoint
 from hwmon.rules import registry
@@ -197,6 +197,6 @@ def test_what_was_learned_can_be_forgotten(tree, tmp_path):
     rig = Rig(tree, state_dir=str(tmp_path))
     rig.pipeline.monitor.engine.learned.throttle_point = ThrottlePoint(onset=47)
     assert rig.run(10).snapshot.status == "warning"
-    state.ask_to_forget(str(tmp_path), "throttle_point")
+    directory.ask_to_forget(str(tmp_path), "throttle_point")
     assert rig.run(30).snapshot.status == "ok"
     rig.pipeline.close()

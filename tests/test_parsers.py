@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hwmon.collectors.board import topology
 from hwmon.collectors.host import perf_stat, procfs
+from hwmon.collectors.host.cpus import parse_cpu_list
 from hwmon.collectors.sample import Tally
 from hwmon.history.recent import Series
 from tests.support.parsers import PARSERS, survives
@@ -52,7 +52,7 @@ def test_no_process_name_shifts_the_fields_of_stat(name):
 
 @given(st.sets(st.integers(0, 4095)))
 def test_a_cpu_list_gives_its_cpus(cpus):
-    assert topology.parse_cpu_list(",".join(f"{cpu}-{cpu}" for cpu in cpus) + "\n") == cpus
+    assert parse_cpu_list(",".join(f"{cpu}-{cpu}" for cpu in cpus) + "\n") == cpus
 
 
 @pytest.mark.parametrize("text", ["<not counted>", "<not supported>"])

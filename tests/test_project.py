@@ -38,21 +38,46 @@ LAYERS = (
 LAYER_OF = {part: number for number, line in enumerate(LAYERS) for part in line.split()}
 
 
-def imported_parts(path):
+MOST_LOOSE_MODULES = 13
+
+
+def imports_from(package, path):
+    """The names, one level below a package, that a module imports from."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import | ast.ImportFrom):
             base = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            names = (f"{base}{alias.name}.".split(".") for alias in node.names)
-            yield from (name[1] for name in names if name[0] == "hwmon" and name[1] in LAYER_OF)
+            for name in (base + alias.name for alias in node.names):
+                if name.startswith(f"{package}."):
+                    yield name.removeprefix(f"{package}.").partition(".")[0]
+
+
+def imported_parts(path):
+    return set(imports_from("hwmon", path)) & LAYER_OF.keys()
 
 
 def test_imports_run_one_way():
     for path in (REPOSITORY / "collectors").rglob("*.py"):
-        assert set(imported_parts(path)) <= {"collectors"}, path
+        assert imported_parts(path) <= {"collectors"}, path
     for path in (REPOSITORY / "hwmon").rglob("*.py"):
         part = path.relative_to(REPOSITORY / "hwmon").parts[0].removesuffix(".py")
-        for other in set(imported_parts(path)) - {part}:
+        for other in imported_parts(path) - {part}:
             assert LAYER_OF[other] < LAYER_OF[part], f"{path} imports {other}"
+
+
+def test_the_subjects_of_the_collectors_share_only_the_board_and_the_host():
+    folders = {path.parent.name for path in (REPOSITORY / "collectors").glob("*/__init__.py")}
+    for folder in folders:
+        allowed = {"host"} if folder == "host" else {folder, "board", "host"}
+        for path in (REPOSITORY / "collectors" / folder).rglob("*.py"):
+            assert set(imports_from("hwmon.collectors", path)) & folders <= allowed, path
+
+
+def test_no_folder_is_a_heap():
+    """But for the commands, of which each has a module."""
+    for top in ("collectors", "hwmon"):
+        for package in (REPOSITORY / top).rglob("__init__.py"):
+            modules = list(package.parent.glob("[!_]*.py"))
+            assert len(modules) <= MOST_LOOSE_MODULES or package.parent.name == "cli", package
 
 
 def test_asking_the_daemon_imports_nothing_heavy():

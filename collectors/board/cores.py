@@ -5,7 +5,7 @@ Files: Linux Documentation/ABI/testing/sysfs-devices-system-cpu.
 
 from typing import NamedTuple
 
-from hwmon.collectors.board.topology import CPUS, parse_cpu_list
+from hwmon.collectors.host.cpus import CPUS, parse_cpu_list
 from hwmon.collectors.host.machine import Host
 
 # Of Intel's hybrid processors (Linux arch/x86/events/intel/core.c).

@@ -16,8 +16,8 @@ from hwmon.collectors.board.smbios import (
     parse_table,
     parse_udev,
 )
-from hwmon.collectors.board.topology import read_sockets
 from hwmon.collectors.health import Denied, Failed, Unavailable, Unsupported
+from hwmon.collectors.host.cpus import read_sockets
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.host.pci import DEVICES, find_functions
 from hwmon.collectors.sample import Metric, Sample
@@ -26,6 +26,7 @@ TABLE = "/sys/firmware/dmi/tables/DMI"
 ENTRIES = "/sys/firmware/dmi/entries"
 UDEV_COPY = "/run/udev/data/+dmi:id"
 NVIDIA = 0x10DE
+DISPLAY_CLASS = "0x03"  # of PCI devices; a card's audio function has another
 ROUNDING_MTS = 3  # firmware gives 2133 as 2132 or 2134
 SLOWEST_MTS = {"DDR4": 1500, "DDR5": 3200}  # below these it can only be the clock
 
@@ -62,7 +63,7 @@ def read_inventory(host: Host) -> Inventory:
     denied = False
     kinds = tuple(f"{kind}-" for kind in (SYSTEM, PROCESSOR, MEMORY_ARRAY, MEMORY_DEVICE))
     entries = [name for name in host.entries(ENTRIES) if name.startswith(kinds)]
-    entries.sort(key=lambda name: (len(name), name))
+    entries.sort(key=lambda name: (len(name), name))  # 17-2 before 17-10
     for paths in ([TABLE], [f"{ENTRIES}/{name}/raw" for name in entries]):
         try:
             if (inventory := parse_table(b"".join(map(host.read_bytes, paths)))).slots:
@@ -141,7 +142,9 @@ class InventoryCollector(Collector):
         self._samples = [
             GPU_PRESENT.sample(1, function.address)
             for function in find_functions(self.host, NVIDIA)
-            if (self.host.optional(f"{DEVICES}/{function.address}/class") or "").startswith("0x03")
+            if (self.host.optional(f"{DEVICES}/{function.address}/class") or "").startswith(
+                DISPLAY_CLASS
+            )
         ]
         if self.host.exists(DEVICES):
             self._samples.append(GPU_COUNT.sample(len(self._samples)))

@@ -9,6 +9,11 @@ from hwmon.collectors.sample import printable
 SYSTEM, PROCESSOR, MEMORY_ARRAY, MEMORY_DEVICE, END_OF_TABLE = 1, 4, 16, 17, 127
 _SYSTEM_MEMORY = 3
 _TYPES = {0x18: "DDR3", 0x1A: "DDR4", 0x22: "DDR5"}
+# A memory device's size is in MiB, but for these. Sizes from 32 GiB are in a later field.
+_SIZE_UNKNOWN, _SIZE_IS_EXTENDED, _SIZE_IS_IN_KIB = 0xFFFF, 0x7FFF, 0x8000
+_SPEED_IS_EXTENDED = 0xFFFF
+_SOCKET_POPULATED = 1 << 6  # in a processor's status byte
+KIB, MIB = 1 << 10, 1 << 20
 
 
 class Slot(NamedTuple):
@@ -61,16 +66,17 @@ def structures(table: bytes) -> Iterator[Structure]:
 
 def _size(device: Structure) -> int | None:
     size = device.number(0x0C, 2)
-    if size == 0xFFFF:
+    if size == _SIZE_UNKNOWN:
         return None
-    if size == 0x7FFF:
-        return (device.number(0x1C, 4) & 0x7FFFFFFF) << 20 or None
-    return (size & 0x7FFF) << (10 if size & 0x8000 else 20)
+    if size == _SIZE_IS_EXTENDED:
+        mebibytes = device.number(0x1C, 4) & 0x7FFFFFFF  # the top bit is reserved
+        return mebibytes * MIB or None
+    return (size - _SIZE_IS_IN_KIB) * KIB if size & _SIZE_IS_IN_KIB else size * MIB
 
 
 def _speed(device: Structure, offset: int, extended: int) -> int | None:
     speed = device.number(offset, 2)
-    return (device.number(extended, 4) if speed == 0xFFFF else speed) or None
+    return (device.number(extended, 4) if speed == _SPEED_IS_EXTENDED else speed) or None
 
 
 def _slot(device: Structure) -> Slot:
@@ -92,15 +98,17 @@ def parse_table(table: bytes) -> Inventory:
     for structure in structures(table):
         found.setdefault(structure.kind, []).append(structure)
     arrays = found.get(MEMORY_ARRAY, ())
+    # The handles of arrays of flash, video memory and the like.
     other_uses = {a.number(0x02, 2) for a in arrays if a.number(0x05, 1) != _SYSTEM_MEMORY}
     return Inventory(
         slots=[
             _slot(d) for d in found.get(MEMORY_DEVICE, ()) if d.number(0x04, 2) not in other_uses
         ],
         maker=next((system.string(0x04) for system in found.get(SYSTEM, ())), ""),
-        # Bit 6 of the status byte: the socket is populated.
         processors=tuple(
-            p.string(0x10) for p in found.get(PROCESSOR, ()) if p.number(0x18, 1) & 64
+            p.string(0x10)
+            for p in found.get(PROCESSOR, ())
+            if p.number(0x18, 1) & _SOCKET_POPULATED
         ),
     )
 

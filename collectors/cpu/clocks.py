@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from statistics import median_high
 
 from hwmon.collectors.base import Collector
-from hwmon.collectors.board.topology import CPUS, read_sockets
 from hwmon.collectors.health import Unsupported
 from hwmon.collectors.host.chips import Chip, find_chips, read_celsius
+from hwmon.collectors.host.cpus import CPUS, read_sockets
 from hwmon.collectors.host.procfs import last_cpus
 from hwmon.collectors.sample import Metric, Sample
 
@@ -86,7 +86,7 @@ class CpuCollector(Collector):
         paths = (f"{CPUS}/cpu{cpu}/cpufreq/scaling_cur_freq" for cpu in busy or cpus)
         if kilohertz := [value for path in paths if (value := self.host.optional_int(path))]:
             typical = median_high(kilohertz) if busy else max(kilohertz)
-            yield FREQUENCY.sample(round(typical, -3) * 1000, socket)
+            yield FREQUENCY.sample(round(typical, -3) * 1000, socket)  # to the nearest MHz
             yield from BASE_FREQUENCY.if_known(self._base_hertz(cpus[0]), socket)
         # Every CPU of a package repeats the package's count.
         count = self.host.optional_int(

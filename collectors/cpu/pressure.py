@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Unsupported
+from hwmon.collectors.host.cgroup_files import count_refaults
 from hwmon.collectors.host.machine import parse_fields
-from hwmon.collectors.process.cgroup import count_refaults
 from hwmon.collectors.sample import Metric, Sample
 
 STALLED = Metric(

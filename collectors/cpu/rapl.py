@@ -24,17 +24,18 @@ class Energy:
 
     wraps_at: int
     total: int = 0
-    last: tuple[int, float] | None = None
+    last: int | None = None
+    last_time: float = 0.0
 
     def update(self, value: int, now: float) -> float:
-        if self.last:
-            rise = value - self.last[0]
+        if self.last is not None:
+            rise = value - self.last
             if rise < 0:
                 rise += self.wraps_at
-                if not 0 <= rise <= MOST_WATTS * 1e6 * (now - self.last[1]):
+                if not 0 <= rise <= MOST_WATTS * 1e6 * (now - self.last_time):
                     rise = 0
             self.total += rise
-        self.last = (value, now)
+        self.last, self.last_time = value, now
         return round(self.total / 1e6, 1)
 
 
@@ -86,4 +87,5 @@ class RaplCollector(Collector):
 
     def close(self) -> None:
         while self._zones:
-            os.close(self._zones.popitem()[1][1])
+            _, (_, descriptor, _) = self._zones.popitem()
+            os.close(descriptor)

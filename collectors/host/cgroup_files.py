@@ -88,3 +88,9 @@ def unreclaimable(host: Host, directory: str, free_swap: int) -> int | None:
         return None
     swap_room = free_swap if swap_limit is None else min(free_swap, max(swap_limit - swapped, 0))
     return max(held - min(anonymous, swap_room), 0)
+
+
+def count_refaults(fields: dict[str, int]) -> int | None:
+    """In memory.stat or /proc/vmstat: one field before Linux 5.9, and two (anon, file) since."""
+    counts = [value for name, value in fields.items() if name.startswith("workingset_refault")]
+    return sum(counts) if counts else None

@@ -4,8 +4,8 @@ import errno
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from hwmon.collectors.board.topology import parse_cpu_list, read_sockets
 from hwmon.collectors.health import NEEDS_ROOT, Denied, Failed
+from hwmon.collectors.host.cpus import parse_cpu_list, read_sockets
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.host.perf import Counter
 

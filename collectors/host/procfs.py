@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from hwmon.collectors.board.topology import parse_cpu_list
 from hwmon.collectors.health import Failed
+from hwmon.collectors.host.cpus import parse_cpu_list
 from hwmon.collectors.host.machine import Host, is_count
 from hwmon.collectors.view import Thread
 

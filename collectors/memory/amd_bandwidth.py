@@ -11,12 +11,13 @@ from hwmon.collectors.sample import Sample
 
 UMC_CAS_COMMANDS = 0x0A  # umc_cas_cmd.all; rdwrmask 0 counts reads and writes
 DF_CHANNELS = 8
+DF_FIRST_EVENT, DF_EVENT_STEP, DF_UMASK = 0x07, 0x40, 0x38  # dram_channel_data_controller_N
 
 
 def data_fabric_config(channel: int) -> int:
-    """dram_channel_data_controller_N. The event field is split: config:0-7,32-35."""
-    event = 0x07 + 0x40 * channel
-    return event & 0xFF | 0x38 << 8 | event >> 8 << 32
+    """The event field is split: config:0-7,32-35."""
+    event_high, event_low = divmod(DF_FIRST_EVENT + DF_EVENT_STEP * channel, 0x100)
+    return event_low | (DF_UMASK << 8) | (event_high << 32)
 
 
 def is_zen_2_or_3(cpu: Cpu) -> bool:

@@ -7,13 +7,14 @@ from fnmatch import fnmatchcase
 from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Denied, Failed, Unsupported
 from hwmon.collectors.host.command import CommandMenu, find_tool
-from hwmon.collectors.memory.dimm import TEMPERATURE
+from hwmon.collectors.memory.dimm import HOTTEST_CELSIUS, TEMPERATURE
 from hwmon.collectors.options import SensorChoice
 from hwmon.collectors.sample import Metric, Sample, printable
 
 DEVICES = ("/dev/ipmi0", "/dev/ipmi/0", "/dev/ipmidev/0")  # the ones that ipmitool tries
 PERIOD_SECONDS = 10.0
 MAX_BACK_OFF_SECONDS = 600.0
+COMMAND_SECONDS = 20.0  # a BMC's first answer can take this long
 
 SENSOR = Metric(
     "hwmon_bmc_sensor_info",
@@ -23,10 +24,10 @@ SENSOR = Metric(
 )
 NAME_THEM = "If some are DIMMs, name them under `bmc_sensors` in the configuration."
 MOST_NAMES_SHOWN = 12
-HOTTEST_CELSIUS = 126  # 127 and up stand for no reading
+LONGEST_LINE = 300  # several times any real one
 BY_NAME_ALONE = SensorChoice()
 
-# AMD calls a channel's controller a UMC. Mem, MemA and Memory1 are words; Vmem is not.
+# AMD calls a channel's controller a UMC. MEM must begin a word: MemA and Memory1 match, Vmem not.
 _DIMM = re.compile(r"DIMM|DDR\d|DRAM|UMC\d|(?<![A-Z])MEM(ORY)?[A-P]?(?![A-Z])", re.IGNORECASE)
 _NOT_A_DIMM = re.compile(
     r"VR|MOS|FET|PMIC|VDD|VPP|VDIMM|VOLT"  # their regulators and voltages
@@ -40,7 +41,7 @@ _DEGREES = re.compile(r"[|,]\s*(-?[0-9]{1,3}(?:\.[0-9]+)?)\s*[|,]?\s*degrees C")
 
 def parse_sensors(text: str) -> list[tuple[str, float]]:
     """Names and degrees, from the plain or CSV form of `sdr`, or from `sensor`."""
-    lines = (line[:300] for line in text.splitlines())
+    lines = (line[:LONGEST_LINE] for line in text.splitlines())
     readings = ((re.split("[|,]", line)[0], _DEGREES.search(line)) for line in lines)
     return [(printable(name, 64), float(reading[1])) for name, reading in readings if reading]
 
@@ -72,7 +73,7 @@ class BmcCollector(Collector):
     name = "bmc"
     metrics = (TEMPERATURE, SENSOR)
     period = PERIOD_SECONDS
-    deadline = 25.0
+    deadline = COMMAND_SECONDS + 5  # so that the command's own timeout comes first
     _menu: CommandMenu | None = None
 
     def open(self) -> None:
@@ -85,7 +86,7 @@ class BmcCollector(Collector):
 
     def _start_helper(self) -> CommandMenu:
         command = [find_tool("ipmitool", "ipmitool"), "-c", "sdr", "type", "Temperature"]
-        self._menu = CommandMenu([command], self.deadline - 5)
+        self._menu = CommandMenu([command], COMMAND_SECONDS)
         return self._menu
 
     def collect(self) -> Iterator[Sample]:

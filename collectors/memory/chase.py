@@ -45,7 +45,7 @@ class Chain:
         self._position = 0
         self._memory = mmap.mmap(-1, CHAIN_BYTES + HUGE_PAGE_BYTES, mmap.MAP_PRIVATE)
         start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
-        self._cells = -(-start // HUGE_PAGE_BYTES) * HUGE_PAGE_BYTES
+        self._cells = start + -start % HUGE_PAGE_BYTES  # the next boundary of a huge page
         # A fork would otherwise split the huge pages, and change what is measured.
         self._memory.madvise(mmap.MADV_DONTFORK)
         with contextlib.suppress(OSError):  # a kernel without transparent huge pages

@@ -36,6 +36,9 @@ DIMM_TEMP_TH = 0x120  # bits 15:8 are TEMP_MID; also Linux drivers/hwmon/peci/di
 DIMMTEMPSTAT = 0x150  # bits 7:0 are degrees; the rest are flags, set on healthy machines too
 RESET_TEMPERATURE = 85  # what an empty slot reads on a real Broadwell-EP
 SLOTS = range(3)
+HOTTEST_CELSIUS = 126  # 127 and up stand for no reading
+VALID_LIMITS = range(32, 128)  # of TEMP_MID, in degrees; 255 is "disabled", the rest are reserved
+REGISTER_BYTES = 4
 
 DIMM_LABELS = ("dimm", "socket", "channel", "slot", "source")
 TEMPERATURE = Metric(
@@ -71,17 +74,25 @@ CHANNEL_DIMMS = Metric(
 )
 
 
+def _register_holding(offset: int) -> int:
+    return offset - offset % REGISTER_BYTES
+
+
+def _byte(register: int, number: int) -> int:
+    return (register >> (8 * number)) & 0xFF
+
+
 @dataclass
 class _Sensor:
     labels: Labels
     function: Function
     offset: int  # of the byte that holds the temperature
     confirmed: bool
-    maybe_empty: bool = False
+    maybe_empty: bool = False  # until it reads anything but RESET_TEMPERATURE
 
     def decode(self, register: int) -> int | None:
-        celsius = register >> 8 * (self.offset & 3) & 0xFF
-        return celsius if register != UNREADABLE and celsius <= 126 else None
+        celsius = _byte(register, self.offset % REGISTER_BYTES)
+        return celsius if register != UNREADABLE and celsius <= HOTTEST_CELSIUS else None
 
 
 class _Plan(NamedTuple):
@@ -141,7 +152,9 @@ class DimmCollector(Collector):
             )
             for sensor in self._plan.sensors
         )
-        self._reader = self._open([(s.function, s.offset & ~3) for s in self._plan.sensors])
+        self._reader = self._open(
+            [(s.function, _register_holding(s.offset)) for s in self._plan.sensors]
+        )
 
     def collect(self) -> Iterator[Sample]:
         assert self._reader
@@ -195,6 +208,7 @@ class DimmCollector(Collector):
         known = {bus: socket for bus, socket in sockets.items() if socket is not None}
         if len(set(known.values())) == len(buses):
             return known
+        # The registers do not tell the buses apart, so go by their order.
         return {bus: socket for socket, bus in enumerate(sorted(buses))}
 
     def _plan_slots(self, generation: Generation, functions: Sequence[Function]) -> _Plan:
@@ -241,8 +255,8 @@ class DimmCollector(Collector):
                     labels, channel.thermal, DIMMTEMPSTAT + 4 * slot, confirmed, not all(filled)
                 )
             )
-            limit = values[channel.thermal, DIMM_TEMP_TH + 4 * slot] >> 8 & 0xFF
-            if 32 <= limit <= 127:  # 255 is "disabled", the rest are reserved
+            limit = _byte(values[channel.thermal, DIMM_TEMP_TH + 4 * slot], 1)
+            if limit in VALID_LIMITS:
                 plan.fixed.append(FIRMWARE_LIMIT.sample(limit, *labels))
         if generation.paired:
             plan.fixed.append(CHANNEL_DIMMS.sample(filled_slots, socket, channel.number))
@@ -255,7 +269,7 @@ class DimmCollector(Collector):
         pcus = [function for function in functions if function.device_id == generation.pcu]
         sockets = self._sockets(generation, functions, {pcu.bus for pcu in pcus})
         values = self._read_once(
-            sorted({(p, o & ~3) for p in pcus for o in generation.pcu_offsets})
+            sorted({(p, _register_holding(o)) for p in pcus for o in generation.pcu_offsets})
         )
         sensors = []
         for pcu in pcus:
@@ -266,6 +280,6 @@ class DimmCollector(Collector):
                 else:
                     labels = (f"socket{socket}/pcu{number}", socket, "", "", "imc")
                 sensor = _Sensor(labels, pcu, offset, generation.pcu_confirmed)
-                if sensor.decode(values[pcu, offset & ~3]):
+                if sensor.decode(values[pcu, _register_holding(offset)]):
                     sensors.append(sensor)
         return _Plan(sensors, [])

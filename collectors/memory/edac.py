@@ -23,6 +23,20 @@ class _Entry(NamedTuple):
     uncorrected: str
 
 
+class _Place(NamedTuple):
+    driver: str
+    socket: int
+    controller: int  # within the socket
+    channel: int  # within the controller
+    slot: int
+
+    def channel_in_socket(self, has_wide_controllers: bool) -> int:
+        """Skylake's controllers have three channels; earlier ones have two or four."""
+        before_skylake = 4 if has_wide_controllers else 2
+        per_controller = 3 if self.driver == "Skylake" else before_skylake
+        return self.controller * per_controller + self.channel
+
+
 class EdacCollector(Collector):
     name = "edac"
     metrics = (CORRECTED, UNCORRECTED)
@@ -52,13 +66,12 @@ class EdacCollector(Collector):
             if self.host.exists(f"{CONTROLLERS}/mc{number}/{stem}{index}/dimm_ce_count")
         ]
         places = {module: self._place(*module) for module in modules}
-        wide = any(place and place[3] >= 2 for place in places.values())
+        wide = any(place and place.channel >= 2 for place in places.values())
         entries = {}
         for (controller, module), place in places.items():
             base = f"{CONTROLLERS}/{controller}/{module}"
             if place:
-                driver, socket, index, channel, slot = place
-                channel += index * (3 if driver == "Skylake" else 4 if wide else 2)
+                socket, channel, slot = place.socket, place.channel_in_socket(wide), place.slot
                 name = f"socket{socket}/channel{channel}/slot{slot}"
                 labels = (name, str(socket), str(channel), str(slot))
             else:
@@ -76,8 +89,8 @@ class EdacCollector(Collector):
                 entries[labels] = _Entry(labels, f"{base}/ce_{rest}count", f"{base}/ue_{rest}count")
         return list(entries.values())
 
-    def _place(self, controller: str, module: str) -> tuple[str, int, int, int, int] | None:
-        """(driver, socket, controller, channel, slot). Labels can be rewritten, so go by these."""
+    def _place(self, controller: str, module: str) -> _Place | None:
+        """From the driver's own names, as a module's label can be rewritten."""
         name = self.host.optional(f"{CONTROLLERS}/{controller}/mc_name") or ""
         location = self.host.optional(f"{CONTROLLERS}/{controller}/{module}/dimm_location") or ""
         owner = re.fullmatch(r"(\w+).* (?:SrcID|Socket)#(\d\d?)[_ ](?:Ha|IMC)#(\d\d?)", name, re.A)
@@ -85,4 +98,4 @@ class EdacCollector(Collector):
         # On Sandy and Ivy Bridge, EDAC's channel order may not be the temperature registers'.
         if not owner or not within or owner[1] in ("Sandy", "Ivy"):
             return None
-        return owner[1], int(owner[2]), int(owner[3]), int(within[1]), int(within[2])
+        return _Place(owner[1], int(owner[2]), int(owner[3]), int(within[1]), int(within[2]))

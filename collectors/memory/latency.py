@@ -6,14 +6,18 @@ import re
 from collections.abc import Iterator
 
 from hwmon.collectors.base import Collector
-from hwmon.collectors.board.topology import parse_cpu_list, read_nodes
+from hwmon.collectors.board.topology import read_nodes
 from hwmon.collectors.health import Denied, Failed
+from hwmon.collectors.host.cpus import parse_cpu_list
 from hwmon.collectors.memory.chase import Chain, Passes, load_library
 from hwmon.collectors.sample import Metric, Sample
 
 # No DRAM answers this fast, and no cache this slowly.
 LEAST_DRAM_SECONDS = 35e-9
 LEAST_RATIO_TO_CACHED = 3
+# The pairs to probe grow with the square of the nodes, so a large machine is probed less often.
+PERIOD_SECONDS, MANY_NODES_PERIOD_SECONDS = 10.0, 30.0
+MANY_NODES = 5
 
 LATENCY = Metric(
     "hwmon_memory_latency_seconds",
@@ -44,7 +48,7 @@ def typical_and_slow(passes: Passes) -> tuple[float, float]:
 class LatencyCollector(Collector):
     name = "latency"
     metrics = (LATENCY, SLOW_LATENCY)
-    period = 10.0
+    period = PERIOD_SECONDS
 
     def open(self) -> None:
         self.host.require_live("a latency probe")
@@ -57,7 +61,7 @@ class LatencyCollector(Collector):
         mems = re.search(r"Mems_allowed_list:\s*(\S+)", self.host.read("/proc/self/status"))
         allowed_nodes = parse_cpu_list(mems[1]) if mems else nodes.keys()
         memory_nodes = [n for n in nodes if n in allowed_nodes and nodes[n].memory_bytes != 0]
-        self.period = 10.0 if len(nodes) <= 4 else 30.0
+        self.period = MANY_NODES_PERIOD_SECONDS if len(nodes) >= MANY_NODES else PERIOD_SECONDS
         try:
             for cpu_node, node in nodes.items():
                 if not (cpus := node.cpus & allowed_cpus):

@@ -47,13 +47,8 @@ TRANSFERRED = Metric(
 EVENTS = Metric(
     "hwmon_imc_events_info", "Always 1. The CPU model whose event codes are in use.", "model"
 )
-_COUNTED = (
-    CLOCK,
-    CRITICAL_THROTTLE,
-    ANY_THROTTLE,
-    HIGH_PRIORITY_REFRESHES,
-    TRANSFERRED,
-)  # as in Events
+# In the order of the fields of intel.events.Events.
+_COUNTED = (CLOCK, CRITICAL_THROTTLE, ANY_THROTTLE, HIGH_PRIORITY_REFRESHES, TRANSFERRED)
 
 
 class UncoreCollector(Collector):
@@ -97,7 +92,8 @@ class UncoreCollector(Collector):
         if generation and (channels := find_channels(generation, functions)):
             return {channel.pmu: channel.number for channel in channels if channel.pmu in pmus}
         if self.host.cpu().model == ICE_LAKE_SP:  # three PMUs a controller, two in use
-            return {pmu: pmu // 3 * 2 + pmu % 3 for pmu in pmus if pmu % 3 < 2}
+            places = {pmu: divmod(pmu, 3) for pmu in pmus}
+            return {pmu: 2 * imc + unit for pmu, (imc, unit) in places.items() if unit < 2}
         return {pmu: channel for channel, pmu in enumerate(pmus)}
 
     def collect(self) -> Iterator[Sample]:

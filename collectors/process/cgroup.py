@@ -47,12 +47,6 @@ HEADROOM = Metric(
 )
 
 
-def count_refaults(fields: dict[str, int]) -> int | None:
-    """One field before Linux 5.9, and one each for anonymous and file pages since."""
-    counts = [value for name, value in fields.items() if name.startswith("workingset_refault")]
-    return sum(counts) if counts else None
-
-
 class CgroupCollector(Collector):
     name = "cgroup"
     metrics = (
@@ -101,7 +95,7 @@ class CgroupCollector(Collector):
         yield from MEMORY_LIMIT.if_known(min(limits.values(), default=None), server)
         if directory:
             stat = parse_fields(self.host.optional(f"{directory}/memory.stat") or "")
-            yield from REFAULTS.if_known(count_refaults(stat), server)
+            yield from REFAULTS.if_known(cgroup_files.count_refaults(stat), server)
         for scope, account in self._accounts(limits, meminfo).items():
             yield UNRECLAIMABLE.sample(_whole_mebibytes(account.unreclaimable), server, scope)
             yield HEADROOM.sample(_whole_mebibytes(account.headroom), server, scope)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hwmon.collectors.base import Collector
-from hwmon.collectors.board.topology import read_sockets
 from hwmon.collectors.health import Unsupported
+from hwmon.collectors.host.cpus import read_sockets
 from hwmon.collectors.host.perf import Counter
 from hwmon.collectors.host.pmu import perf_denied
 from hwmon.collectors.host.procfs import last_cpus

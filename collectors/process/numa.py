@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hwmon.collectors.base import Collector
-from hwmon.collectors.board.topology import parse_cpu_list, read_nodes
+from hwmon.collectors.board.topology import read_nodes
 from hwmon.collectors.health import Denied
+from hwmon.collectors.host.cpus import parse_cpu_list
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.host.procfs import GONE, allowed_cpus, last_cpus
 from hwmon.collectors.host.syscalls import syscall

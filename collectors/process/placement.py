@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from hwmon.collectors.base import Collector
 from hwmon.collectors.board.cores import core_of, efficiency_cpus, l3_group, outer_caches
-from hwmon.collectors.board.topology import read_sockets
 from hwmon.collectors.health import Unsupported
+from hwmon.collectors.host.cpus import read_sockets
 from hwmon.collectors.host.procfs import last_cpus
 from hwmon.collectors.sample import Metric, Sample
 

@@ -8,7 +8,8 @@ from collections.abc import Hashable, Mapping, Set
 from typing import NamedTuple
 
 from hwmon.collectors.board.cores import core_of, l3_group, outer_caches
-from hwmon.collectors.board.topology import CPUS, read_nodes
+from hwmon.collectors.board.topology import read_nodes
+from hwmon.collectors.host.cpus import CPUS
 from hwmon.collectors.host.machine import Host
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from hwmon.bench.sight import View, place_of
-from hwmon.collectors.process import tree as process
+from hwmon.collectors.process import tree
 from hwmon.collectors.sample import Labels, Metric
 from hwmon.collectors.servers import metrics as server
 from hwmon.model.errors import UserError
@@ -22,7 +22,7 @@ def busy_servers(before: View, now: View) -> Iterator[str]:
     seconds = now.time - before.time
     signs = (now.values(server.BUSY), now.values(server.QUEUED), risen(server.TOKENS))
     working = {name for sign in signs for (name,), value in sign.items() if value > 0}
-    working |= {name for (name,), cpu in risen(process.CPU).items() if cpu > BUSY_CORES * seconds}
+    working |= {name for (name,), cpu in risen(tree.CPU).items() if cpu > BUSY_CORES * seconds}
     loading = {name for (name,), value in now.values(server.LOADING).items() if value}
     for name in sorted(working | loading):
         doing = "loading a model" if name in loading else "busy"
@@ -42,7 +42,7 @@ def hot_dimms(view: View) -> Iterator[str]:
 
 
 def has_server(view: View) -> bool:
-    return bool(view.values(process.RESIDENT)) or any(view.values(server.UP).values())
+    return bool(view.values(tree.RESIDENT)) or any(view.values(server.UP).values())
 
 
 def overrule(reasons: Sequence[str], force: bool) -> str:

@@ -17,7 +17,7 @@ from hwmon.collectors.memory import dimm
 from hwmon.collectors.sample import Labels, Metric, Sample
 from hwmon.config.settings import Settings
 from hwmon.engine.monitor import Monitor
-from hwmon.history import directory as state
+from hwmon.history import directory
 from hwmon.model import series
 
 TEMPERATURE_SOURCES = ("dimm", "dimm_sensors", "bmc")
@@ -94,7 +94,7 @@ def own_sight(
     host: Host, settings: Settings, collectors: Sequence[type[Collector]]
 ) -> Iterator[OwnSight]:
     monitor = Monitor(host, settings, collectors, one_shot=True)
-    monitor.engine.learned = state.recall_learned(settings, host.live)
+    monitor.engine.learned = directory.recall_learned(settings, host.live)
     try:
         monitor.sampler.open()
         yield OwnSight(monitor)

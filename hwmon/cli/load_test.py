@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 def places_for(settings: "Settings", live: bool) -> "Places":
     from hwmon.bench.keeping import Places
-    from hwmon.history import directory as state
+    from hwmon.history import directory
 
-    own = state.directory_for_daemon(settings, os.geteuid(), live)
-    others = state.possible_directories(settings, live)
+    own = directory.directory_for_daemon(settings, os.geteuid(), live)
+    others = directory.possible_directories(settings, live)
     return Places(own, tuple(dict.fromkeys(filter(None, (own, *others)))))
 
 

@@ -8,7 +8,7 @@ from hwmon.collectors.servers.target import Target
 from hwmon.config.settings import Settings
 from hwmon.engine.monitor import Monitor, sample_for
 from hwmon.engine.replay import Replay
-from hwmon.history import directory as state
+from hwmon.history import directory
 from hwmon.history.database import Database
 from hwmon.model.errors import UserError
 from hwmon.model.findings import Finding
@@ -18,11 +18,11 @@ from hwmon.outputs import verdict
 def look(seconds: float, target: Target | None = None, state_dir: str | None = None) -> Replay:
     """As a period of a single moment, which is both the whole of it and its worst."""
     settings, host = load_settings(state_dir=state_dir), open_host()
-    host.state_directories = state.possible_directories(settings, host.live)
+    host.state_directories = directory.possible_directories(settings, host.live)
     if target:
         settings = replace(settings, servers=(target,))
     monitor = Monitor(host, settings, one_shot=True)
-    monitor.engine.learned = state.recall_learned(settings, host.live)
+    monitor.engine.learned = directory.recall_learned(settings, host.live)
     snapshot = sample_for(monitor, seconds)
     recent = _stored_incidents(settings, snapshot.time) if host.state_directories else []
     snapshot = snapshot._replace(window=seconds, recent=recent)
@@ -33,7 +33,7 @@ def look(seconds: float, target: Target | None = None, state_dir: str | None = N
 def _stored_incidents(settings: Settings, now: float) -> list[Finding]:
     """What a daemon saw since yesterday, if it left a history that this user may read."""
     try:
-        database = Database.for_reading(state.directory_for_reading(settings))
+        database = Database.for_reading(directory.directory_for_reading(settings))
         with contextlib.closing(database):
             return verdict.since_yesterday(database.incidents(now - verdict.DAY_SECONDS), now)
     except UserError:

@@ -45,13 +45,13 @@ def _own_view() -> View:
     import logging
 
     from hwmon.engine.monitor import Monitor
-    from hwmon.history import directory as state
+    from hwmon.history import directory
     from hwmon.outputs.timeline import Timeline
 
     logging.disable()  # it would write over the screen
     settings, host = options.load_settings(), options.open_host()
     monitor, timeline = Monitor(host, settings), Timeline()
-    monitor.engine.learned = state.recall_learned(settings, host.live)
+    monitor.engine.learned = directory.recall_learned(settings, host.live)
     monitor.sampler.open()
     click.get_current_context().call_on_close(monitor.sampler.close)
 

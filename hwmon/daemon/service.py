@@ -22,7 +22,7 @@ from hwmon.daemon.pipeline import Pipeline
 from hwmon.daemon.sd_notify import ServiceManager
 from hwmon.daemon.signals import Signals
 from hwmon.engine.monitor import Monitor
-from hwmon.history import directory as state
+from hwmon.history import directory
 from hwmon.model.errors import ConfigError, UserError
 from hwmon.outputs.verdict import headline
 
@@ -97,7 +97,7 @@ class Service:
                 "with more than %g s between samples, warnings come late", LONGEST_GOOD_INTERVAL
             )
         user = privileges.user_to_become(settings.user)
-        state_dir = state.directory_for_daemon(
+        state_dir = directory.directory_for_daemon(
             settings, user.pw_uid if user else os.geteuid(), self._host.live
         )
         if state_dir:

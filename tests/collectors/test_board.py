@@ -4,8 +4,7 @@ import pytest
 
 from hwmon.collectors.board import inventory
 from hwmon.collectors.board.inventory import InventoryCollector
-from hwmon.collectors.cpu import clocks as cpu
-from hwmon.collectors.cpu import rapl
+from hwmon.collectors.cpu import clocks, rapl
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.memory import bmc, dimm, edac
 from hwmon.collectors.process import cgroup
@@ -148,7 +147,7 @@ def test_package_temperatures_follow_the_label_and_a_repeated_label_gives_one_se
             temp1_input=50000 + package * 1000,
             temp1_crit=0,
         )
-    reading = read(cpu.CpuCollector, tree)
+    reading = read(clocks.CpuCollector, tree)
     assert sorted(sample[1:] for sample in reading.samples) == [(("0",), 50), (("1",), 51)]
 
 

@@ -3,10 +3,9 @@
 import pytest
 
 from hwmon.collectors.board import topology
-from hwmon.collectors.board.topology import CPUS
 from hwmon.collectors.cpu import clocks, pressure, rapl
-from hwmon.collectors.process import numa, placement
-from hwmon.collectors.process import tree as process
+from hwmon.collectors.host.cpus import CPUS
+from hwmon.collectors.process import numa, placement, tree
 from hwmon.collectors.servers import metrics as server
 from hwmon.collectors.view import ServerView, Thread
 from tests.support.bench import Scene, read
@@ -19,8 +18,8 @@ def raised(scene):
 
 
 def working(threads=8):
-    scene = Scene().decoding(10).set(process.CPU, threads, "llama")
-    return scene.set(process.BUSY_THREADS, threads, "llama")
+    scene = Scene().decoding(10).set(tree.CPU, threads, "llama")
+    return scene.set(tree.BUSY_THREADS, threads, "llama")
 
 
 def clocked(scene, *gigahertz):

@@ -5,8 +5,7 @@ import random
 import pytest
 
 from hwmon.collectors.memory import dimm, latency, uncore
-from hwmon.collectors.process import cgroup
-from hwmon.collectors.process import tree as process
+from hwmon.collectors.process import cgroup, tree
 from hwmon.collectors.servers import metrics as server
 from hwmon.history.learned import decode_learned, encode_learned
 from hwmon.model import series
@@ -130,7 +129,7 @@ def test_the_work_is_not_blamed_while_the_pace_trails_a_fault():
 
 def test_a_fault_that_decode_has_long_outrun_is_not_the_cause():
     scene = Scene().decoding(30).run(60)
-    scene.set(process.CPU, 4, "llama").set(process.WAIT, 2, "llama").run(600)
+    scene.set(tree.CPU, 4, "llama").set(tree.WAIT, 2, "llama").run(600)
     assert "cpu_contention" in scene.open
     assert slowdowns(scene.decoding(15).run(60)) == [("warning", "unknown")]
 

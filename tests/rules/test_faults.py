@@ -3,12 +3,10 @@
 import pytest
 
 from hwmon.collectors.board import inventory, topology
-from hwmon.collectors.cpu import clocks as cpu
-from hwmon.collectors.cpu import rapl
+from hwmon.collectors.cpu import clocks, rapl
 from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.memory import edac
-from hwmon.collectors.process import cgroup, numa
-from hwmon.collectors.process import tree as process
+from hwmon.collectors.process import cgroup, numa, tree
 from hwmon.collectors.servers import metrics as server
 from hwmon.model.learned import Learned
 from tests.support.bench import Scene
@@ -21,15 +19,15 @@ def machine(**options):
     """A healthy machine at full load, with every look-alike of a fault that it can have at once."""
     scene = Scene(**options).decoding(30).set(server.INFO, 1, "llama", "m.gguf", "flags")
     for metric, value in {
-        process.CPU: 8,
-        process.WAIT: 0.05,
-        process.WORST_WAIT: 0.02,
-        process.BUSY_THREADS: 8,
-        process.ALLOWED_CPUS: 16,
-        process.MAJOR_FAULTS: 0,
-        process.STORAGE_READ: 0,
-        process.RESIDENT: 100 * GIB,
-        process.SWAPPED: GIB,
+        tree.CPU: 8,
+        tree.WAIT: 0.05,
+        tree.WORST_WAIT: 0.02,
+        tree.BUSY_THREADS: 8,
+        tree.ALLOWED_CPUS: 16,
+        tree.MAJOR_FAULTS: 0,
+        tree.STORAGE_READ: 0,
+        tree.RESIDENT: 100 * GIB,
+        tree.SWAPPED: GIB,
         cgroup.QUOTA: 12.5,
         cgroup.PERIODS: 10,
         cgroup.THROTTLED_PERIODS: 0,
@@ -37,11 +35,11 @@ def machine(**options):
     }.items():
         scene.set(metric, value, "llama")
     for metric, value in {
-        cpu.TEMPERATURE: 85,
-        cpu.TEMPERATURE_LIMIT: 98,
-        cpu.THROTTLES: 0,
-        cpu.FREQUENCY: 2.6e9,
-        cpu.BASE_FREQUENCY: 2.2e9,
+        clocks.TEMPERATURE: 85,
+        clocks.TEMPERATURE_LIMIT: 98,
+        clocks.THROTTLES: 0,
+        clocks.FREQUENCY: 2.6e9,
+        clocks.BASE_FREQUENCY: 2.2e9,
         rapl.PACKAGE_ENERGY: 150,
         rapl.POWER_LIMIT: 150,
         gpu.UP: 1,
@@ -56,7 +54,7 @@ def machine(**options):
     for node in (0, 1):
         scene.set(numa.NODE_BYTES, 50 * GIB, "llama", node).set(numa.NODE_THREADS, 4, "llama", node)
         scene.set(numa.NODE_ALLOWED, 8, "llama", node)
-    scene._totals.update({(cpu.THROTTLES, (0,)): 30, (edac.UNCORRECTED, DIMM): 5})  # since boot
+    scene._totals.update({(clocks.THROTTLES, (0,)): 30, (edac.UNCORRECTED, DIMM): 5})  # since boot
     return scene.set(gpu.SLOWDOWN, 1, 0, "power_cap").set(edac.UNCORRECTED, 0, *DIMM).run(60)
 
 
@@ -66,25 +64,25 @@ def threads(*counts):
 
 NODE_1_EMPTY = (numa.NODE_BYTES, GIB, "llama", 1)
 FAULTS = {
-    "a shared core": ("cpu_contention", "other work", [(process.WORST_WAIT, 0.5, "llama")]),
+    "a shared core": ("cpu_contention", "other work", [(tree.WORST_WAIT, 0.5, "llama")]),
     "too many threads": (
         "cpu_contention",
         "-t 16",
-        [(process.WAIT, 20, "llama"), (process.BUSY_THREADS, 40, "llama")],
+        [(tree.WAIT, 20, "llama"), (tree.BUSY_THREADS, 40, "llama")],
     ),
     "a quota": (
         "cpu_quota",
         "-t 12",
-        [(cgroup.THROTTLED_PERIODS, 9, "llama"), (process.WAIT, 6, "llama")],
+        [(cgroup.THROTTLED_PERIODS, 9, "llama"), (tree.WAIT, 6, "llama")],
     ),
     "paging": (
         "paging",
         "400 major",
-        [(process.MAJOR_FAULTS, 400, "llama"), (process.STORAGE_READ, 2e6, "llama")],
+        [(tree.MAJOR_FAULTS, 400, "llama"), (tree.STORAGE_READ, 2e6, "llama")],
     ),
-    "CPU at its limit": ("cpu_thermal", "98 °C", [(cpu.TEMPERATURE, 98, 0)]),
-    "CPU throttle counts": ("cpu_thermal", "times lately", [(cpu.THROTTLES, 50, 0)]),
-    "CPU power": ("cpu_power_cap", "1.2 GHz", [(cpu.FREQUENCY, 1.2e9, 0)]),
+    "CPU at its limit": ("cpu_thermal", "98 °C", [(clocks.TEMPERATURE, 98, 0)]),
+    "CPU throttle counts": ("cpu_thermal", "times lately", [(clocks.THROTTLES, 50, 0)]),
+    "CPU power": ("cpu_power_cap", "1.2 GHz", [(clocks.FREQUENCY, 1.2e9, 0)]),
     "GPU heat": ("gpu_slowdown", "heat", [(gpu.SLOWDOWN, 1, 0, "software_thermal")]),
     "GPU lost": ("gpu_lost", "fallen off", [(gpu.UP, 0, 0)]),
     "off the GPU": ("server_off_gpu", "20.0 GiB", [(gpu.SERVER_MEMORY, 0, "llama")]),
@@ -97,22 +95,22 @@ FAULTS = {
 HARMLESS = {
     "Gen 1 at idle": [(gpu.UTILIZATION, 0, 0), (gpu.LINK_GENERATION, 1, 0)],
     "limits of zero": [
-        (cpu.TEMPERATURE_LIMIT, 0, 0),
+        (clocks.TEMPERATURE_LIMIT, 0, 0),
         (rapl.POWER_LIMIT, 0, 0),
-        (cpu.FREQUENCY, 1.5e9, 0),
+        (clocks.FREQUENCY, 1.5e9, 0),
     ],
     "low clocks at idle": [
-        (process.BUSY_THREADS, 0, "llama"),
+        (tree.BUSY_THREADS, 0, "llama"),
         (rapl.PACKAGE_ENERGY, 20, 0),
-        (cpu.FREQUENCY, 1.2e9, 0),
+        (clocks.FREQUENCY, 1.2e9, 0),
     ],
     "bound to one node": [NODE_1_EMPTY, *threads(8, 0)],
     "interleaved, with threads on one node": threads(8, 0),
     "memory on a node without CPUs": [(numa.NODE_BYTES, 900 * GIB, "llama", 2)],
     "a healthy load": [
         (server.LOADING, 1, "llama"),
-        (process.MAJOR_FAULTS, 900, "llama"),
-        (process.STORAGE_READ, 9e8, "llama"),
+        (tree.MAJOR_FAULTS, 900, "llama"),
+        (tree.STORAGE_READ, 9e8, "llama"),
     ],
     "asleep": [(server.SLEEPING, 1, "llama"), (gpu.SERVER_MEMORY, 0, "llama")],
     "other flags": [
@@ -155,13 +153,15 @@ def test_placement_can_be_judged_from_the_bytes_alone(sizes, raised):
 @pytest.mark.parametrize(("up", "read", "raised"), [(1, 2.3e8, ["slow_load"]), (0, None, [])])
 def test_a_load_is_known_for_one_without_the_loading_series(up, read, raised):
     scene = Scene().decoding(0, busy=0).set(server.UP, up, "llama")
-    scene.set(process.MAJOR_FAULTS, 52_000, "llama").set(process.STORAGE_READ, read, "llama")
+    scene.set(tree.MAJOR_FAULTS, 52_000, "llama").set(tree.STORAGE_READ, read, "llama")
     assert [finding.id for finding in scene.run(60).raised] == raised
 
 
 def test_a_blip_is_no_fault():
-    scene = machine().set(gpu.SLOWDOWN, 1, 0, "hardware").set(cpu.THROTTLES, 2, 0).run(2)
-    assert scene.set(gpu.SLOWDOWN, 0, 0, "hardware").set(cpu.THROTTLES, 0, 0).run(60).raised == []
+    scene = machine().set(gpu.SLOWDOWN, 1, 0, "hardware").set(clocks.THROTTLES, 2, 0).run(2)
+    assert (
+        scene.set(gpu.SLOWDOWN, 0, 0, "hardware").set(clocks.THROTTLES, 0, 0).run(60).raised == []
+    )
 
 
 def test_advice_is_info_and_can_be_acknowledged():

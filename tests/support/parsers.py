@@ -11,10 +11,11 @@ import tempfile
 from pathlib import Path
 
 from hwmon.capture import pack as capture
-from hwmon.collectors.board import inventory, smbios, topology
+from hwmon.collectors.board import inventory, smbios
 from hwmon.collectors.health import Unavailable
 from hwmon.collectors.host import cgroup_files, perf_stat, procfs
 from hwmon.collectors.host import machine as host
+from hwmon.collectors.host.cpus import parse_cpu_list
 from hwmon.collectors.memory import bmc, dimm
 from hwmon.collectors.process import numa
 from hwmon.collectors.process import tree as process_tree
@@ -72,7 +73,7 @@ def _kernel_text(data):
         cgroup_files.parse_membership,
         procfs.parse_stat,
     )
-    for parse in (*parsers, topology.parse_cpu_list, lambda t: host.parse_int(t, "")):
+    for parse in (*parsers, parse_cpu_list, lambda t: host.parse_int(t, "")):
         with contextlib.suppress(Unavailable):
             parse(text)
     process_tree.parse_memory(text)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from hwmon.collectors.host.pci import Function
 
 INTEL = 0x8086
+PMUS_PER_CONTROLLER = 4  # up to Broadwell, even where a controller has only two channels
 
 
 class Generation(NamedTuple):
@@ -23,9 +24,8 @@ class Generation(NamedTuple):
     pcu: int = 0  # holds each channel's hottest temperature
     pcu_offsets: tuple[int, ...] = ()
     pcu_confirmed: bool = True
-    unconfirmed: tuple[
-        int, ...
-    ] = ()  # thought to hold temperatures; only `hwmon capture` reads them
+    # Thought to hold temperatures; only `hwmon capture` reads them.
+    unconfirmed: tuple[int, ...] = ()
 
 
 def _haswell_family(name: str, high: int) -> Generation:
@@ -81,7 +81,7 @@ class Channel(NamedTuple):
 
 def find_generation(functions: Sequence[Function]) -> Generation | None:
     present = {function.device_id for function in functions}
-    return next((g for g in GENERATIONS if present & {*g.thermal, g.pcu or g.thermal[0]}), None)
+    return next((g for g in GENERATIONS if present.intersection(g.thermal or (g.pcu,))), None)
 
 
 def find_channels(generation: Generation, functions: Sequence[Function]) -> list[Channel]:
@@ -93,14 +93,19 @@ def find_channels(generation: Generation, functions: Sequence[Function]) -> list
         pmu = generation.thermal.index(thermal.device_id)
         tads = [by_place.get((thermal.bus, device_id)) for device_id in generation.tad]
         candidates = tuple(filter(None, tads[pmu : pmu + 1] if generation.paired else tads))
+        first_controller, second_controller = tads[:PMUS_PER_CONTROLLER], tads[PMUS_PER_CONTROLLER:]
+        is_on_second = pmu >= PMUS_PER_CONTROLLER
         # One-controller parts list a fifth thermal function with no channel behind it.
-        if not candidates or (pmu >= 4 and not any(tads[4:])):
+        if not candidates or (is_on_second and not any(second_controller)):
             continue
-        two_per_controller = generation.paired and pmu >= 4 and not any(tads[2:4])
-        channels.append(Channel(pmu - 2 if two_per_controller else pmu, pmu, thermal, candidates))
+        # Where the first controller has two channels, the second's are numbered on from those.
+        follows_two = generation.paired and is_on_second and not any(first_controller[2:])
+        channels.append(Channel(pmu - 2 if follows_two else pmu, pmu, thermal, candidates))
     return channels
 
 
 def decode_socket(node_id: int, node_map: int) -> int | None:
     """The first 3-bit field that equals the node id; unused fields read 0 (uncore_snbep.c)."""
-    return next((i for i in range(8) if node_map >> 3 * i & 7 == node_id & 7), None)
+    fields = [(node_map >> (3 * socket)) & 0b111 for socket in range(8)]
+    node = node_id & 0b111
+    return fields.index(node) if node in fields else None

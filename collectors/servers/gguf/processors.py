@@ -4,7 +4,7 @@ import os
 import re
 
 from hwmon.collectors.board.cores import core_of, efficiency_cpus
-from hwmon.collectors.board.topology import read_sockets
+from hwmon.collectors.host.cpus import read_sockets
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.host.procfs import allowed_cpus
 from hwmon.collectors.servers.gguf.events import Processors

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from hwmon.collectors.memory import uncore
-from hwmon.collectors.process import tree as process
+from hwmon.collectors.process import tree
 from hwmon.collectors.servers import metrics
 from hwmon.collectors.servers.target import Target
 from hwmon.config.settings import Settings
@@ -51,8 +51,8 @@ def test_pages_that_stay_are_a_load_and_pages_that_go_again_are_paging(growth, f
     for now in range(0, 30, 2):
         faults = 5000 * now
         series = {metrics.UP: 1, metrics.LOADING: 0, metrics.TOKENS: now}
-        series |= {process.MAJOR_FAULTS: faults, process.STORAGE_READ: 4096 * faults}
-        last = judge(engine, now, series | {process.RESIDENT: 1e9 + growth * faults})
+        series |= {tree.MAJOR_FAULTS: faults, tree.STORAGE_READ: 4096 * faults}
+        last = judge(engine, now, series | {tree.RESIDENT: 1e9 + growth * faults})
     assert last == found
 
 
@@ -64,8 +64,8 @@ def test_of_the_captured_loads_only_those_without_readahead_are_slow(load):
     engine, found = Engine(Settings(), Learned()), set()
     for sample in [{"t": 0, "majflt": 0, "read_bytes": 0}, *load["samples"]]:
         series = {
-            process.MAJOR_FAULTS: sample["majflt"],
-            process.STORAGE_READ: sample["read_bytes"],
+            tree.MAJOR_FAULTS: sample["majflt"],
+            tree.STORAGE_READ: sample["read_bytes"],
         }
         found |= judge(engine, sample["t"], series | {metrics.UP: 0, metrics.LOADING: 1})
     slow = load["load"].endswith(("forced-multi-node", "no-warmup"))
