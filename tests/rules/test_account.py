@@ -36,6 +36,13 @@ def test_a_fault_that_was_harmless_is_the_cause_once_it_worsens():
     assert causes(waiting(scene, 0.8).decoding(6).run(60)) == ["cpu_contention"]
 
 
+def test_a_slowdown_that_the_work_takes_over_has_not_recovered():
+    scene = waiting(Scene().decoding(30, per_step=2), 0).run(60)
+    waiting(scene, 0.26).decoding(12, per_step=2).run(90).decoding(18, per_step=1.3).run(120)
+    assert causes(scene) == ["cpu_contention", "draft_acceptance"]
+    assert [each.outcome for each in scene.engine.ended] == ["superseded"]
+
+
 def test_a_trace_of_throttling_does_not_explain_a_collapse():
     scene = Scene().decoding(30).run(120).set(uncore.CRITICAL_THROTTLE, 1e6, 0, 0)
     assert causes(scene.decoding(10).run(60)) == ["unknown"]

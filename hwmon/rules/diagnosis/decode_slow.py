@@ -128,6 +128,12 @@ def _for_the_work(context: Context, server: str, account: Account, old: Finding 
     may_be_falling = has_fault or pace.speed < HEALTHY * account.floor
     if factor and is_slow and (advised or not may_be_falling):
         return wording.explained(server, account, factor)
+    incident = context.incidents.get((DECODE_SLOW.id, server))
+    if incident and not advised and _is_below(pace, baseline.like.speed, already=True):
+        # The warning no longer fits, but this is no recovery. It may be on its way up to one.
+        if factor and context.now - incident.seen >= LINGER_SECONDS:
+            return wording.explained(server, account, factor)
+        return CannotTell(server, "it is still slow, but its work may account for that")
     return Clear(server, wording.comparison(pace, baseline.like.speed, "the baseline"))
 
 
