@@ -36,6 +36,10 @@ class Database:
         self._connection = connection
         connection.text_factory = bytes  # or one flipped bit in a text would end a whole query
         self.skipped = 0
+        try:  # this is the first statement to read the schema
+            connection.execute("PRAGMA cache_size = -256")  # KiB; most pages are read once
+        except UnicodeDecodeError:  # SQLite's own message quotes the damaged part
+            raise sqlite3.DatabaseError("malformed database schema") from None
         self.version = int(connection.execute("PRAGMA user_version").fetchone()[0])
         if self.version > FORMAT_VERSION:
             raise UserError(
@@ -61,7 +65,6 @@ class Database:
                 problem = str(error) if os.access(path, os.R_OK) else "Permission denied; try sudo"
                 continue
             try:
-                connection.execute("PRAGMA cache_size = -256")  # KiB; most pages are read once
                 return Database(connection, path)
             except sqlite3.Error as error:
                 problem = str(error)

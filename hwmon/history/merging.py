@@ -39,11 +39,12 @@ def _baselines(stored: list[Speeds], fresh: list[Speeds]) -> list[Speeds]:
     records = {(each.server, each.model, each.settings): each for each in stored}
     for new in fresh:
         key = (new.server, new.model, new.settings)
-        cells = dict(new.cells)
+        cells, numa_split = dict(new.cells), new.numa_split
         if old := records.get(key):
+            numa_split = old.numa_split or numa_split
             for name, cell in old.cells.items():
                 cells[name] = max(cell, cells.get(name, cell), key=lambda each: each.seconds)
-        records[key] = msgspec.structs.replace(new, cells=cells)
+        records[key] = msgspec.structs.replace(new, cells=cells, numa_split=numa_split)
     return list(records.values())
 
 

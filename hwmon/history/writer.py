@@ -30,7 +30,6 @@ _SETTINGS = f"""
     PRAGMA journal_mode = WAL;
     PRAGMA journal_size_limit = {expiry.WAL_BYTES};
     PRAGMA synchronous = FULL;
-    PRAGMA cache_size = -256;  -- KiB
     PRAGMA secure_delete = OFF;  -- Debian's default writes expired pages again
 """
 _END_OPEN_INCIDENTS = """

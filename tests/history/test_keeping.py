@@ -222,3 +222,13 @@ def test_an_export_with_events_is_openmetrics_that_promtool_loads(slower_relaunc
     load = ("tsdb", "create-blocks-from", "openmetrics", tmp_path / "r.om", tmp_path / "blocks")
     subprocess.run([require_tool("promtool"), *load], check=True, capture_output=True)
     assert os.listdir(tmp_path / "blocks")
+
+
+def test_merging_keeps_a_stored_numa_split():
+    split = Speeds("llama", "other.gguf", numa_split={"0": 0.5, "1": 0.5})
+    stored = Learned(baselines=[split])
+    result = merged(stored, Learned(baselines=[OTHER_MODEL]))
+    assert (result.baselines[0].cells, result.baselines[0].numa_split) == (
+        OTHER_MODEL.cells,
+        split.numa_split,
+    )

@@ -19,6 +19,7 @@ from hwmon.history.formats import chunk, migrations
 from hwmon.history.learned import decode_learned
 from hwmon.history.store import MAX_WAITING, State, Store
 from hwmon.history.writer import Change, Writer
+from hwmon.model.errors import UserError
 from hwmon.model.findings import Finding, Outcome, Severity
 from hwmon.model.runs import Run
 from tests.support.bench import START
@@ -158,6 +159,20 @@ def test_a_damaged_file_is_set_aside_and_history_goes_on(tmp_path):
     finish(store)
     assert [path.read_bytes() for path in tmp_path.glob("*.damaged-*")] == [b"not a database" * 500]
     assert (stored(tmp_path), store.health.state) == ([(START, 50)], "ok")
+
+
+def test_a_flipped_bit_in_the_schema_stops_neither_the_daemon_nor_a_reader(tmp_path):
+    store, _ = started(tmp_path)
+    write(store, START)
+    finish(store)
+    path = tmp_path / FILE_NAME
+    path.write_bytes(path.read_bytes().replace(b"sqlite_autoindex", b"sqlite_aut\xefindex"))
+    with pytest.raises(UserError, match="malformed"):
+        Database.for_reading(str(tmp_path))
+    store, _ = started(tmp_path)
+    write(store, START + 25)
+    finish(store)
+    assert stored(tmp_path) == [(START + 25, 50)] and list(tmp_path.glob("*.damaged-*"))
 
 
 def test_runs_and_knowledge_are_saved_from_a_file_that_is_damaged_elsewhere(tmp_path):
