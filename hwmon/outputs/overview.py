@@ -104,6 +104,7 @@ class Gpu(NamedTuple):
     number: str
     model: str
     answers: bool
+    is_asleep: bool  # so it is not read, which would wake it
     celsius: float | None
     utilization: float | None
     memory_used: float | None
@@ -195,12 +196,20 @@ class Overview:
                 number=key[0],
                 model=models.get(key[0], ""),
                 answers=bool(answers),
+                is_asleep=bool(self.values(gpu.ASLEEP).get(key)),
                 celsius=self.values(gpu.TEMPERATURE).get(key),
                 utilization=self.values(gpu.UTILIZATION).get(key),
-                memory_used=self.values(gpu.MEMORY_USED).get(key),
-                memory_size=self.values(gpu.MEMORY_SIZE).get(key),
+                memory_used=self._memory(key, gpu.MEMORY_USED, gpu.SHARED_MEMORY_USED),
+                memory_size=self._memory(key, gpu.MEMORY_SIZE, gpu.SHARED_MEMORY_SIZE),
                 watts=self.values(gpu.POWER).get(key),
                 watts_limit=self.values(gpu.POWER_LIMIT).get(key),
             )
             for key, answers in up.items()
         ]
+
+    def _memory(self, key: Labels, own: Metric, shared: Metric) -> float | None:
+        """An integrated GPU's own memory is small and usually full; it works in the shared part."""
+        size = self.values(own).get(key)
+        if size is not None and self.values(gpu.INTEGRATED).get(key):
+            return size + self.values(shared).get(key, 0)
+        return size

@@ -6,6 +6,7 @@ import time
 import msgspec
 import pytest
 
+from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.health import Health, SourceState
 from hwmon.collectors.sample import Metric
 from hwmon.collectors.servers import metrics as server
@@ -111,6 +112,17 @@ def test_between_requests_check_gives_the_last_speed_and_its_age():
     ]
     text = plain(check_blocks(SEEING._replace(samples=samples)))
     assert "llama  idle, 17.0 tokens/s 5 minutes ago" in text
+
+
+def test_an_integrated_gpu_does_not_look_full_and_a_sleeping_one_says_so():
+    samples = [
+        *(gpu.UP.sample(1, 0), gpu.INTEGRATED.sample(1, 0)),
+        *(gpu.MEMORY_USED.sample(2**29, 0), gpu.MEMORY_SIZE.sample(2**29, 0)),
+        *(gpu.SHARED_MEMORY_USED.sample(2**30, 0), gpu.SHARED_MEMORY_SIZE.sample(2**35, 0)),
+        *(gpu.UP.sample(1, 1), gpu.ASLEEP.sample(1, 1)),
+    ]
+    *_, integrated, sleeping = plain(check_blocks(SEEING._replace(samples=samples))).splitlines()
+    assert integrated.endswith("1.5 GiB of 32.5 GiB") and sleeping.endswith("asleep")
 
 
 @pytest.mark.parametrize("death", [{"verdict": "down"}, {"why_no_speed": "down"}])

@@ -86,6 +86,8 @@ def gpus(machine: Overview) -> list[Block]:
 def _gpu_state(gpu: Gpu) -> Line:
     if not gpu.answers:
         return Span("not answering", "red")
+    if gpu.is_asleep:
+        return dim("asleep")
     figures = []
     if gpu.celsius is not None:
         figures.append(f"{gpu.celsius:.0f} °C")
