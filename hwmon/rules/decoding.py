@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hwmon.collectors.process import tree
 from hwmon.collectors.servers import metrics
 from hwmon.collectors.servers.events import RequestFinished, RunBegan
-from hwmon.model.learned import Speeds
+from hwmon.model.learned import Cell, Speeds
 from hwmon.rules.context import Context
 from hwmon.rules.servers import is_down, server_names
 from hwmon.speed import pace as paces
@@ -15,6 +15,8 @@ from hwmon.speed.pace import Pace
 
 # Shares of the baseline. Identical runs differ by about 8%, and a window's noise adds to that.
 SLOW, RECOVERED, HEALTHY = 0.78, 0.87, 0.9
+# The expert cache's hit rate wanders by a point or so with the text.
+MORE_MISSES_RATIO, MORE_MISSES_POINTS = 1.25, 0.02
 FLAGS_ONLY = "flags:"  # marks settings of which only a checksum of the command line is known
 
 
@@ -48,12 +50,31 @@ def decoding(context: Context, server: str) -> Decoding:
     return context.once(_decoding, server)
 
 
-def has_fallen(context: Context, server: str) -> bool | None:
+def has_fallen(context: Context, server: str, below: float = RECOVERED) -> bool | None:
     """Whether decode is clearly below what its work accounts for; None if that is not known."""
     now = decoding(context, server)
     if now.pace is None or now.baseline is None:
         return None
-    return now.pace.speed < RECOVERED * now.baseline.expected
+    like = now.baseline.like
+    left_by_the_text = drafts_share(now.pace, like) * misses_share(context, server, like)
+    return now.pace.speed < below * now.baseline.expected * left_by_the_text
+
+
+def drafts_share(pace: Pace, cell: Cell) -> float:
+    """Tokens a pass now, as a share of the cell's."""
+    if not (pace.tokens_per_step and cell.tokens_per_step):
+        return 1
+    return min(pace.tokens_per_step / cell.tokens_per_step, 1)
+
+
+def misses_share(context: Context, server: str, cell: Cell) -> float:
+    """At worst, all of a token's time goes on the experts that the cache lacks."""
+    hits = context.history.value(metrics.CACHE_HITS, server)
+    if hits is None or cell.cache_hits is None:
+        return 1
+    missing, usually = 1 - hits, max(1 - cell.cache_hits, MORE_MISSES_POINTS)
+    has_risen = missing >= MORE_MISSES_RATIO * usually and missing - usually >= MORE_MISSES_POINTS
+    return usually / missing if has_risen else 1
 
 
 def longer_pace(context: Context, server: str, seconds: float, least: int) -> Pace | None:

@@ -46,6 +46,12 @@ def test_more_traffic_for_fewer_tokens_needs_no_other_sign():
     assert scene.open["decode_slow"].cause == "memory_contention"
 
 
+def test_fewer_accepted_drafts_are_no_contention_whatever_the_traffic():
+    scene = Scene().decoding(40, per_step=2).set(uncore.TRANSFERRED, 13e9, 0, 0).run(90)
+    scene.decoding(22, per_step=1.2).set(uncore.TRANSFERRED, 16e9, 0, 0).run(60)
+    assert [(each.id, each.cause) for each in scene.raised] == [("decode_slow", "draft_acceptance")]
+
+
 def test_another_server_is_named():
     scene = change(healthy().set(tree.CPU, 0, "other").run(30), cpus=0.1).set(tree.CPU, 8, "other")
     assert scene.run(30).open["memory_contention"].summary.startswith("the server other is")

@@ -12,13 +12,11 @@ from hwmon.collectors.servers import metrics
 from hwmon.model import units
 from hwmon.model.learned import Cell
 from hwmon.rules.context import Context
-from hwmon.rules.decoding import RECOVERED, decoding
+from hwmon.rules.decoding import RECOVERED, decoding, drafts_share, misses_share
 from hwmon.rules.diagnosis import hidden_depth
 from hwmon.speed.baseline import SHALLOW, Baseline
 from hwmon.speed.pace import Pace
 
-# The expert cache's hit rate wanders by a point or so with the text.
-MORE_MISSES_RATIO, MORE_MISSES_POINTS = 1.25, 0.02
 NOISE_SHARE = 0.9  # a factor that leaves more of the speed than this is ruled out
 DEEPER_RATIO = 1.5  # a smaller change of depth is never named
 
@@ -82,8 +80,8 @@ class Account(NamedTuple):
 
 def account_for(context: Context, server: str, pace: Pace, baseline: Baseline) -> Account:
     like = baseline.like
-    accepted = _drafts_share(pace, like)
-    misses = _misses_share(context, server, like)
+    accepted = drafts_share(pace, like)
+    misses = misses_share(context, server, like)
     causes = (incident.finding.cause for incident in context.incidents.values())
     hidden = hidden_depth.least_speed(context, server, pace, already_named=DEPTH.id in causes)
     floor = min(baseline.expected, hidden or baseline.expected) * accepted * misses
@@ -98,8 +96,8 @@ def _factors(
     left = min(max(pace.speed, floor) / usual.speed, 1)
     is_deeper = may_be_deep or max(pace.depth or 0, SHALLOW) >= DEEPER_RATIO * usual.depth
     least_shares = (
-        (DRAFTS, _drafts_share(pace, usual)),
-        (CACHE, _misses_share(context, server, usual)),
+        (DRAFTS, drafts_share(pace, usual)),
+        (CACHE, misses_share(context, server, usual)),
         (CONCURRENCY, min(usual.busy / pace.busy, 1)),
         (DEPTH, 0 if is_deeper else 1),
     )
@@ -111,23 +109,6 @@ def _factors(
             detail = f"{figure_for(context, server, work)}, usually {_usually(work, usual)}"
             factors.append(Factor(work, share, detail))
     return sorted(factors, key=lambda factor: factor.share)
-
-
-def _drafts_share(pace: Pace, cell: Cell) -> float:
-    """Tokens a pass now, as a share of the cell's."""
-    if not (pace.tokens_per_step and cell.tokens_per_step):
-        return 1
-    return min(pace.tokens_per_step / cell.tokens_per_step, 1)
-
-
-def _misses_share(context: Context, server: str, cell: Cell) -> float:
-    """At worst, all of a token's time goes on the experts that the cache lacks."""
-    hits = context.history.value(metrics.CACHE_HITS, server)
-    if hits is None or cell.cache_hits is None:
-        return 1
-    missing, usually = 1 - hits, max(1 - cell.cache_hits, MORE_MISSES_POINTS)
-    has_risen = missing >= MORE_MISSES_RATIO * usually and missing - usually >= MORE_MISSES_POINTS
-    return usually / missing if has_risen else 1
 
 
 def figure_for(context: Context, server: str, work: Work) -> str | None:

@@ -12,7 +12,7 @@ from hwmon.collectors.process import neighbours, tree
 from hwmon.history.recent import Series
 from hwmon.rules.context import Context, Rule
 from hwmon.rules.cpu.contention import CPU_CONTENTION
-from hwmon.rules.decoding import RECOVERED, SLOW, decoding, last_healthy
+from hwmon.rules.decoding import RECOVERED, SLOW, decoding, has_fallen, last_healthy
 from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Kind, Scope
 from hwmon.rules.memory.latency import AS_USUAL, pairs
 from hwmon.rules.servers import only_feeds_a_gpu, server_names
@@ -54,7 +54,7 @@ def _answer(context: Context, server: str) -> Answer | None:
         return Clear(server, f"other work uses {work.cpus:.1f} CPUs")
     if now.pace is None or now.baseline is None:
         return work and CannotTell(server, f"other work uses {work.cpus:.1f} CPUs")
-    if now.pace.speed >= (RECOVERED if was else SLOW) * now.baseline.expected:
+    if not has_fallen(context, server, below=RECOVERED if was else SLOW):
         return work and Clear(server, f"other work uses {work.cpus:.1f} CPUs, and decode holds up")
     traffic = _traffic_rise(context, server)
     signs = [sign for sign in (_latency_rise(context), traffic) if sign]
