@@ -86,8 +86,8 @@ class Monitor:
         self._health = health = {s.name: s.health for s in self.sampler.sources} | self.other_health
         samples = [sample for source in self.sampler.sources for sample in source.samples]
         blind = None if any(sample.metric in SIGHT for sample in samples) else why_blind(health)
-        if judgement.worry:
-            blind = Health(SourceState.STALE, judgement.worry, "Look again in a few seconds.")
+        if worry := judgement.worry:
+            blind = Health(SourceState.STALE, f"{worry.subject}: {worry.why}", worry.remedy)
         if judgement.broken:
             reason = f"the rule {judgement.broken} failed"
             blind = health["rules"] = Health(

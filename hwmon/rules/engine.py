@@ -30,7 +30,7 @@ class Judgement:
     opened: list[Finding] = field(default_factory=list)
     ended: list[Finding] = field(default_factory=list)
     broken: str | None = None  # a rule that raised, if any did
-    worry: str | None = None  # what looks bad, and is not yet certain
+    worry: CannotTell | None = None  # a doubt that keeps the status from being OK
 
 
 class Engine:
@@ -104,7 +104,7 @@ class Engine:
                     continue
                 answers.append(result)
                 if isinstance(result, CannotTell) and result.worrying:
-                    judgement.worry = f"{result.subject}: {result.why}"
+                    judgement.worry = result
         return answers
 
     def _track(self, kind: Kind, answers: list[Answer], judgement: Judgement) -> None:

@@ -103,8 +103,8 @@ class CannotTell(NamedTuple):
 
     subject: str
     why: str
-    # What has been read so far looks bad, so the status must not be OK while the rule makes sure.
-    worrying: bool = False
+    worrying: bool = False  # the doubt is grave enough that the status must not be OK
+    remedy: str = "Look again in a few seconds."  # for such a doubt
 
 
 Answer = Found | Clear | CannotTell

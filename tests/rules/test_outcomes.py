@@ -83,6 +83,21 @@ class TestTheEndOfAStall:
         assert outcomes(scene.set(server.PHASE, 1, "llama", "garbled").run(200), id) == ["unseen"]
 
 
+def test_a_server_whose_figures_make_no_sense_is_not_ok_for_long():
+    scene = Scene().decoding(30).run(10).set(server.UP, None, "llama")
+    scene.set(server.STALLED, 0, "llama").set(server.PHASE, 1, "llama", "garbled")
+    assert scene.run(30).engine.judge(scene.now).worry is None
+    assert scene.run(40).engine.judge(scene.now).worry.subject == "llama"
+    scene.set(server.PHASE, None, "llama", "garbled").set(server.PHASE, 1, "llama", "ready")
+    assert scene.decoding(30).run(2).engine.judge(scene.now).worry is None
+
+
+def test_no_suspect_is_listed_twice():
+    answer = explain(Scene().decoding(30).run(60).engine.context, {})
+    titles = [each.suspect for each in (*answer.ruled_out, *answer.unchecked)]
+    assert len(titles) == len(set(titles))
+
+
 def test_a_dead_server_is_down_and_not_slow():
     scene = Scene().decoding(30).run(120).decoding(10).run(60)
     scene._levels = {(server.UP, ("llama",)): 0}

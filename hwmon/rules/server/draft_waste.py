@@ -18,7 +18,7 @@ from hwmon.rules.servers import kind_of, server_names
 
 DRAFT_WASTE = Kind(
     id="draft_waste",
-    title="draft acceptance",
+    title="wasted drafts",
     scope=Scope.SERVER,
     severity=Severity.INFO,
     effect=Effect.LIKELY,

@@ -22,6 +22,7 @@ SERVER_HUNG = Kind(
     remedy="Restart it. If it was only in a very long prefill, raise the stall timeout.",
     verify="top -H -b -n 1 | head -20",
 )
+UNREADABLE_SECONDS = 60.0  # far longer than a server takes to swap a model
 _COOL_FIRST = (
     "Put a fan on the DIMMs first: they are throttling, and a restart would only hide that."
 )
@@ -46,8 +47,15 @@ def not_stalled(context: Context, server: str, seconds: float) -> Answer:
     if is_down(context, server):
         return Clear(server, "it is down", Outcome.GONE)
     phase = context.history.newest_labels(metrics.PHASE, server)
-    if phase and phase[1] in (Phase.GARBLED, Phase.UNKNOWN):
-        return CannotTell(server, "its progress cannot be read")
+    if phase and phase[1] == Phase.GARBLED:
+        garbled = context.history.get(metrics.PHASE, *phase)
+        has_lasted = garbled is not None and garbled.span(UNREADABLE_SECONDS) >= UNREADABLE_SECONDS
+        return CannotTell(
+            server,
+            "its replies make no sense, so a hang could not be seen",
+            worrying=has_lasted and context.history.get(metrics.UP, server) is None,
+            remedy="hwmon check -v shows what it answered.",
+        )
     return Clear(server, f"it last made progress, or was idle, {units.duration(seconds)} ago")
 
 
