@@ -10,6 +10,7 @@ from hwmon.daemon.errands import Errands, LoopIsBusy
 from hwmon.daemon.http import Accepts, Response, refusal
 from hwmon.engine.monitor import Monitor, Round
 from hwmon.history.incidents import join_interrupted
+from hwmon.history.store import MAX_INCIDENTS
 from hwmon.model.chart import Point
 from hwmon.model.explanation import Explanation
 from hwmon.model.findings import Finding, Status
@@ -20,7 +21,6 @@ from hwmon.outputs.overview import Overview
 from hwmon.outputs.timeline import Sketch, Timeline, stored_points
 from hwmon.outputs.verdict import since_yesterday
 
-MAX_INCIDENTS = 200
 MAX_EXPLAINED_SERVERS = 8  # on the page; the sampling loop works each one out
 MAX_CACHED_REPLIES = 16  # a round; well above the routes and formats in real use
 LATE_SECONDS = 30.0  # the service's watchdog allows as long

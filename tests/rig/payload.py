@@ -14,14 +14,14 @@ from tests.support.tools import REPOSITORY
 _SOURCES = ("hwmon", "collectors", "native", "dashboards", "systemd")
 
 
-def _install_wheel(scratch, target):
+def _install_wheel(scratch, target, checkout):
     """Built from a copy, so that nothing is left in the checkout."""
     source = scratch / "source"
     leavings = shutil.ignore_patterns("__pycache__", "*.so")
     for name in _SOURCES:
-        shutil.copytree(REPOSITORY / name, source / name, symlinks=True, ignore=leavings)
+        shutil.copytree(checkout / name, source / name, symlinks=True, ignore=leavings)
     for name in ("pyproject.toml", "README.md", "MANIFEST.in"):
-        shutil.copy(REPOSITORY / name, source)
+        shutil.copy(checkout / name, source)
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", scratch, source], check=True)
     (wheel,) = scratch.glob("*.whl")
@@ -48,10 +48,10 @@ def _roots(member):
     return member
 
 
-def pack(scratch, archive):
+def pack(scratch, archive, checkout=REPOSITORY):
     """Write a tar file to unpack in a site-packages."""
     target = scratch / "site-packages"
-    _install_wheel(scratch, target)
+    _install_wheel(scratch, target, checkout)
     _copy_dependencies(metadata.Distribution.at(next(target.glob("*.dist-info"))), target)
     # Compiling is ten times slower in the guest. Another version's bytecode is merely ignored.
     compileall.compile_dir(target, quiet=2)
