@@ -69,7 +69,7 @@ def _not_found(context: Context, socket: str, celsius: float | None) -> Answer:
     if celsius is not None and celsius < cool_below:
         return Clear(subject, f"{celsius:.0f} °C")
     if throttles == 0:
-        return Clear(subject, "never throttled for heat")
+        return Clear(subject, "not being throttled for heat")
     if celsius is None:
         return CannotTell(subject, "it has not been watched for long enough")
     against = f"near its limit of {limit:.0f} °C" if limit else "and its limit is not known"
