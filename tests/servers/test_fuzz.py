@@ -150,7 +150,7 @@ def test_a_log_means_the_same_however_it_is_cut(pieces, size):
 @given(st.text(max_size=16) | st.text(") (\nZ1", max_size=16), st.integers(0, 400))
 def test_stat_with_any_name_whole_or_cut_short(name, length):
     rest = " R " + " ".join(map(str, range(4, 53)))
-    assert parse_stat(f"1 ({name}){rest}") == (12, 22, 39, 4, 20, "R")
+    assert parse_stat(f"1 ({name}){rest}") == (12, 22, 39, 14 + 15, 4, 20, "R")
     try:
         assert parse_stat(f"1 ({name}){rest[:length]}").start_ticks == 22
     except Failed:

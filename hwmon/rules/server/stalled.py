@@ -32,6 +32,7 @@ SHARE_OF_TIMEOUT = 1 / 3  # so that it still comes first when the stall timeout 
 LEAST_STALLED_SECONDS = 2.0
 # Of a load whose process is out of sight, nothing is known but its length.
 LONGEST_LOAD_SECONDS = 1800.0
+_IN_A_LOAD = "Read its log, and check the storage that the model is on."
 
 
 def judge(context: Context) -> Iterator[Answer]:
@@ -55,6 +56,7 @@ def judge(context: Context) -> Iterator[Answer]:
                 f"{what}, and nothing has advanced for {units.duration(waited)}",
                 *(["It is computing, which a hung server can do too"] if waited > evidence else []),
                 "hwmon does not restart a server for this",
+                remedy=_IN_A_LOAD if loading else "",
                 weight=waited,
             )
         else:

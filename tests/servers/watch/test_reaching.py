@@ -11,6 +11,7 @@ import pytest
 
 from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport.endpoint import Endpoint
+from hwmon.collectors.servers.watch.activity import Activity
 from tests.servers.harness import Supervised, Watcher, running
 from tests.support.llama import llama_command
 from tests.support.running import environment_with, free_port
@@ -159,3 +160,18 @@ def test_a_stale_url_does_not_get_a_healthy_child_restarted(tiny):
         daemon.wait_for_phase("running")
         assert (daemon.value("server_up"), daemon.restarts()) == (1, {})
         assert "and not at 127.0.0.1" in daemon.log()
+
+
+@pytest.mark.parametrize(("size", "is_progress"), [(100_000, True), (100, False)])
+def test_a_download_is_progress_of_a_load_and_a_line_of_log_is_not(size, is_progress):
+    writer = f"import os, sys\nwhile sys.stdin.buffer.read(1): os.write(1, bytes({size}))"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    activity, seen = Activity(), []
+    with running(sys.executable, "-c", writer, **pipes) as process:
+        for now in range(5):
+            process.stdin.write(b".")
+            process.stdin.flush()
+            process.stdout.read(size)
+            activity.measure((process.pid,), now, in_doubt=True, polled=True)
+            seen.append(activity.load_progress[0])
+    assert (seen[-1] > seen[1]) == is_progress
