@@ -1,13 +1,22 @@
-"""hwmon beside node_exporter, both scraped every 2 s: CPU, scrape time and memory."""
+"""hwmon beside node_exporter, both scraped every 2 s: CPU, scrape time and memory.
 
+    python -m benchmarks.cost [--only CASE] [--seconds N] [--beside PATH_OF_ANOTHER_HWMON]
+
+hwmon has its default settings. The live cases have a real llama-server that logs to a file.
+"""
+
+import argparse
 import contextlib
 import http.client
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -17,7 +26,22 @@ from tests.support.llama import LlamaServer, make_model
 from tests.support.running import HWMON, Daemon, eventually, free_port
 from tests.support.tools import require_shared, require_tool
 
+ROUND_SECONDS = 2
 WARM_UP_ROUNDS = 5
+MODEL_MB = 120  # 60 to 90 tokens a second on one thread
+TREE = "machines/sysfs-oracle-x6-2-2xe5-2630v4.tar.gz"
+CHECK_RUNS = 15
+# The targets. Those for CPU and scrapes are ratios to node_exporter's figure.
+MOST_LIVE_CPU = {"busy": 0.5, "chat": 0.6, "idle": 0.3}
+MOST_TREE_CPU, MOST_TREE_SCRAPE = 0.2, 0.15
+MOST_LIVE_MIB = 55  # with one node; the latency probe holds 16 MiB for each
+MOST_CPU_OVER_OTHER, MOST_CHECK_OVER_IMPORTS = 1.2, 2
+
+
+class Cost(NamedTuple):
+    cpu: float  # ms a round
+    scrape: float  # median ms
+    memory: float  # resident MiB
 
 
 def cpu_seconds(pid):
@@ -39,37 +63,46 @@ def node_exporter(*flags):
             process.kill()
 
 
-def side_by_side(programs, seconds):
-    """For each program: CPU ms a round, median scrape ms, and resident MiB."""
-    connections = [http.client.HTTPConnection(program.address) for program in programs]
-    scrapes, rounds, start = [[], []], int(seconds // 2), time.monotonic()
-    for number in range(-WARM_UP_ROUNDS, rounds):
-        if number == 0:
-            before, scrapes = [cpu_seconds(program.pid) for program in programs], [[], []]
-        for index, connection in enumerate(connections):
-            time.sleep(
-                max(start + 2 * (number + WARM_UP_ROUNDS) + index + 0.5 - time.monotonic(), 0)
-            )
+@contextlib.contextmanager
+def daemons(programs, *arguments):
+    with contextlib.ExitStack() as stack:
+        kinds = (type("Daemon", (Daemon,), {"program": program}) for program in programs)
+        yield [stack.enter_context(kind(*arguments)) for kind in kinds]
+
+
+def scrape_times(programs, connections, rounds):
+    """Scrapes each program once a round, evenly spread, and returns the seconds that it took."""
+    start, times = time.monotonic(), [[] for _ in programs]
+    for number in range(rounds):
+        for turn, connection in enumerate(connections):
             began = time.perf_counter()
             connection.request("GET", "/metrics")
             assert connection.getresponse().read()
-            scrapes[index].append(time.perf_counter() - began)
-    return zip(
-        *(
-            (
-                1000 * (cpu_seconds(program.pid) - used) / rounds,
-                1000 * statistics.median(times),
-                psutil.Process(program.pid).memory_info().rss / 2**20,
-            )
-            for program, used, times in zip(programs, before, scrapes, strict=True)
-        ),
-        strict=True,
-    )
+            times[turn].append(time.perf_counter() - began)
+            next_turn = start + ROUND_SECONDS * (number + (turn + 1) / len(programs))
+            time.sleep(max(next_turn - time.monotonic(), 0))
+    return times
+
+
+def side_by_side(programs, seconds):
+    connections = [http.client.HTTPConnection(program.address) for program in programs]
+    scrape_times(programs, connections, WARM_UP_ROUNDS)
+    rounds = seconds // ROUND_SECONDS
+    used_before = [cpu_seconds(program.pid) for program in programs]
+    scrapes = scrape_times(programs, connections, rounds)
+    return [
+        Cost(
+            cpu=1000 * (cpu_seconds(program.pid) - used) / rounds,
+            scrape=1000 * statistics.median(times),
+            memory=psutil.Process(program.pid).memory_info().rss / 2**20,
+        )
+        for program, used, times in zip(programs, used_before, scrapes, strict=True)
+    ]
 
 
 def wall_milliseconds(*commands):
     times = [[] for _ in commands]
-    for _ in range(25):
+    for _ in range(CHECK_RUNS):
         for command, taken in zip(commands, times, strict=True):
             began = time.perf_counter()
             subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
@@ -77,44 +110,96 @@ def wall_milliseconds(*commands):
     return map(statistics.median, times)
 
 
-def main(seconds=100):
+@contextlib.contextmanager
+def chatting(server):
+    """Replies of about 1 to 5 s, with a pause of 1 to 4 s after each."""
+    chance, stop = random.Random(1), threading.Event()
+
+    def chat():
+        while not stop.wait(chance.uniform(1, 4)):
+            server.complete(chance.randint(75, 375))
+
+    thread = threading.Thread(target=chat)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+@contextlib.contextmanager
+def idling(server):
+    server.complete(40)
+    yield
+
+
+WORK = {"busy": lambda server: server.stream(16000), "chat": chatting, "idle": idling}
+
+
+def tree_case(table, programs, scratch, seconds):
+    root = Path(scratch, "tree")
+    archive.unpack(str(require_shared(TREE)), str(root))
+    with (
+        daemons(programs, "--root", root) as running,
+        node_exporter(f"--path.sysfs={root}/sys", f"--path.procfs={root}/proc") as exporter,
+    ):
+        peer, own, *others = side_by_side([exporter, *running], seconds)
+        checks = [[*each.program, "check", "--daemon", each.address] for each in running]
+        imports = [sys.executable, "-c", "import click, json, http.client"]
+        floor, check, *other_checks = wall_milliseconds(imports, *checks)
+    table.row("tree: CPU a round", own.cpu, peer.cpu, "ms", MOST_TREE_CPU)
+    table.row("tree: median scrape", own.scrape, peer.scrape, "ms", MOST_TREE_SCRAPE)
+    table.row("hwmon check, against its imports", check, floor, "ms", MOST_CHECK_OVER_IMPORTS)
+    print(f"  resident: {own.memory:.1f} MiB, and node_exporter {peer.memory:.1f} MiB")
+    for other, other_check in zip(others, other_checks, strict=True):
+        compare(table, "tree", own, other, peer)
+        print(f"  its check takes {other_check:.0f} ms")
+
+
+def live_case(name, table, programs, scratch, seconds):
+    with (
+        LlamaServer(make_model(scratch, MODEL_MB), "--metrics") as server,
+        daemons(programs) as running,
+        node_exporter() as exporter,
+        WORK[name](server),
+    ):
+        peer, own, *others = side_by_side([exporter, *running], seconds)
+        for daemon in running:
+            assert daemon.state_of("latency") == daemon.state_of("server") == "ok"
+            assert name == "idle" or daemon.values("server_decoded_tokens_total")[()]
+    table.row(f"{name}: CPU a round", own.cpu, peer.cpu, "ms", MOST_LIVE_CPU[name])
+    table.row(f"{name}: resident memory, against its limit", own.memory, MOST_LIVE_MIB, "MiB", 1)
+    for other in others:
+        compare(table, name, own, other, peer)
+
+
+def compare(table, name, own, other, peer):
+    title = f"{name}: CPU, against the other hwmon"
+    table.row(title, own.cpu, other.cpu, "ms", MOST_CPU_OVER_OTHER)
+    print(
+        f"  the other takes {other.cpu / peer.cpu:.2f} of node_exporter's CPU, "
+        f"{other.scrape:.2f} ms a scrape and {other.memory:.1f} MiB",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--only", choices=["tree", *WORK], action="append")
+    parser.add_argument("--seconds", type=int, default=120, help="of each case")
+    parser.add_argument("--beside", metavar="PATH", help="another hwmon, to run beside both")
+    options = parser.parse_args()
+    programs = [HWMON, [options.beside]] if options.beside else [HWMON]
     table = Table()
     with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch, "tree")
-        archive.unpack(
-            str(require_shared("machines/sysfs-oracle-x6-2-2xe5-2630v4.tar.gz")), str(root)
-        )
-        with (
-            Daemon("--root", root) as daemon,
-            node_exporter(f"--path.sysfs={root}/sys", f"--path.procfs={root}/proc") as peer,
-        ):
-            cpu, scrape, memory = side_by_side((daemon, peer), seconds)
-            table.row("Oracle X6-2 tree: CPU a round", *cpu, "ms", 0.4)
-            table.row("Oracle X6-2 tree: median scrape", *scrape, "ms", 0.25)
-            table.row("Oracle X6-2 tree: resident memory", *memory, "MiB", 2.25)
-            check = [*HWMON, "check", "--daemon", daemon.address]
-            floor = [sys.executable, "-c", "import click, json, http.client"]
-            table.row(
-                "hwmon check, against importing its libraries",
-                *wall_milliseconds(check, floor),
-                "ms",
-                2,
-            )
-        with (
-            LlamaServer(make_model(scratch, 120), "--metrics") as server,
-            server.stream(16000),
-            Daemon() as daemon,
-            node_exporter() as peer,
-        ):
-            cpu, _, memory = side_by_side((daemon, peer), seconds)
-            assert (
-                daemon.state_of("latency") == "ok"
-                and daemon.values("server_decoded_tokens_total")[()]
-            )
-            table.row("live, with the probe and a busy server: CPU", *cpu, "ms", 1)
-            print(f"resident, live: {memory[0]:.0f} MiB; NVML {daemon.state_of('gpu')}")
+        for name in options.only or ["tree", *WORK]:
+            if name == "tree":
+                tree_case(table, programs, scratch, options.seconds)
+            else:
+                live_case(name, table, programs, scratch, options.seconds)
     return table.all_met
 
 
 if __name__ == "__main__":
-    sys.exit(not main(*map(int, sys.argv[1:])))
+    sys.exit(not main())
