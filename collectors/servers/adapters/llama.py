@@ -42,6 +42,8 @@ _OFF = (404, 501)
 _OWN_PROPS = ("model_path", "total_slots", "default_generation_settings", "is_sleeping")
 # Each request costs hwmon about as much as a whole source, and /slots is proof enough of health.
 PROPS_SECONDS = 30.0
+# In the middle of a long reply, /metrics adds nothing to /slots but the length of the queue.
+QUEUE_SECONDS = 9.0
 # With nothing else to show work, a gap of this share of the idle time lets any idle timer run out.
 SLEEPY_GAP_SHARE = 1 / 3
 
@@ -81,6 +83,7 @@ class Llama(Adapter):
         self._hints = Hints(self._clock())
         self._props, self._props_time = Props(Readiness.LOADING), float("-inf")
         self._metrics: Metrics = {}
+        self._scraped = float("-inf")
         self._reading = Reading()
         self._asked: float | None = None
         self._active = self._clock()
@@ -218,10 +221,11 @@ class Llama(Adapter):
         before = self._metrics
         had_work = self._reading.busy or self._reading.queued
         has_worked = bool(tracker.busy or had_work or tracker.tasks != self._tasks)
+        can_wait = self._asked - self._scraped < QUEUE_SECONDS and self._only_decodes_on()
         self._tasks = tracker.tasks
         # Scraping resets two of the server's gauges for other scrapers, so do it only for a reason.
-        if has_worked or first or not self._has_slots:
-            self._metrics = self._scrape()
+        if (has_worked and not can_wait) or first or not self._has_slots:
+            self._metrics, self._scraped = self._scrape(), self._asked
         reading = self._from_slots(before) if self._has_slots else self._from_metrics()
         if first and any(not slot.counted and slot.decoded for slot in tracker.busy):
             # The request's tokens so far are counted by the next poll, and are no burst of speed.
@@ -235,6 +239,16 @@ class Llama(Adapter):
         counts = [slot.decoded for slot in tracker.slots]
         reading.progress = (tracker.tasks, counts, self._metrics.get("n_decode_total"))
         return reading
+
+    def _only_decodes_on(self) -> bool:
+        """Whether the same requests have got further, and /slots tells all about them."""
+        tracker, last = self._tracker, self._reading
+        busy = tracker.busy
+        are_the_same = tracker.tasks == self._tasks and len(busy) == last.busy
+        have_moved = not last.prefilling and tracker.tokens > last.totals.get("tokens", 0)
+        show_depth = all(slot.depth is not None or slot.prompt_exact for slot in busy)
+        needs_metrics = tracker.speculative or "kv_cache_tokens" in self._metrics
+        return bool(busy) and are_the_same and have_moved and show_depth and not needs_metrics
 
     def _from_slots(self, before: Metrics) -> Reading:
         tracker, busy = self._tracker, self._tracker.busy

@@ -135,3 +135,16 @@ def test_ik_llama_s_cancelled_prompt_is_no_pending_work(mock):
     prefill = capture("ik-8337e4c", "poll-answer-then-long-prompt.jsonl").splitlines()[8]
     mock.routes = {"/health": {}, "/props": {}, "/slots": json.loads(prefill)["slots"]}
     assert Polls(mock)(working=False).busy == 0
+
+
+def test_a_long_reply_is_scraped_seldom_and_its_end_at_once(mock):
+    poll, slots = serve(mock, "0c1e570"), json.loads(capture("0c1e570", "slots-decoding.json"))
+    mock.routes |= {"/slots": slots, "/metrics": capture("0c1e570", "metrics-decoding.txt")}
+    slot = next(slot for slot in slots if slot["is_processing"])
+    for _ in range(10):
+        slot["next_token"][0]["n_decoded"] += 30
+        poll()
+    assert (mock.asked.count("/slots"), mock.asked.count("/metrics")) == (10, 2)
+    slot["is_processing"] = False
+    poll(after=0.5)
+    assert mock.asked.count("/metrics") == 3
