@@ -11,7 +11,8 @@ import tempfile
 from pathlib import Path
 
 from hwmon.capture import pack as capture
-from hwmon.collectors.board import inventory, smbios
+from hwmon.collectors.board import inventory, profiles, smbios
+from hwmon.collectors.gpu import amd_firmware, amd_processes
 from hwmon.collectors.health import Unavailable
 from hwmon.collectors.host import cgroup_files, perf_stat, procfs
 from hwmon.collectors.host import machine as host
@@ -63,6 +64,26 @@ def _smbios(data):
     assert len(smbios.parse_table(capture.scrub_smbios(data)).slots) == len(
         smbios.parse_table(data).slots
     )
+
+
+def _memory_profiles(data):
+    _TREE.write(f"{profiles.I2C_DEVICES[1:]}/0-0050/eeprom", data)
+    in_spd = profiles.speed_in_spd(host.Host(str(_TREE.root)))
+    in_part_number = profiles.speed_in_part_number(data.decode(errors="replace"), "")
+    assert all(speed is None or 2400 <= speed < 10_000 for speed in (in_spd, in_part_number))
+
+
+def _spd(kind, marks):
+    """Synthetic: zeros, but for the bytes that `marks` has by offset. Zeros pass the CRC."""
+    spd = bytearray(1024)
+    for offset, mark in {2: kind, **marks}.items():
+        spd[offset : offset + len(mark)] = mark
+    return bytes(spd)
+
+
+def _amd_gpu(data):
+    amd_processes.parse_fdinfo(data.decode(errors="replace"))
+    amd_firmware.parse(data)
 
 
 def _kernel_text(data):
@@ -183,6 +204,22 @@ PARSERS = {
             + firmware.processor("E5")
             + firmware.memory_device("A1", "P0_Node0_Channel0_Dimm0") * 2,
             b"E:MEMORY_DEVICE_0_SIZE=34359738368\nE:MEMORY_DEVICE_0_LOCATOR=PROC 1 DIMM 1\n",
+        ],
+    ),
+    "memory profiles": (
+        _memory_profiles,
+        [
+            _spd(b"\x0c", {384: b"\x0c\x4a", 396: b"\x05"}),
+            _spd(b"\x12", {640: b"\x0c\x4a\x30\x07", 832: b"EXPO\x10\x11"}),
+            b"KF560C36 F5-6000J3038F16G PVS416G320C6",
+        ],
+    ),
+    "AMD GPU": (
+        _amd_gpu,
+        [
+            b"drm-driver:\tamdgpu\ndrm-pdev:\t0000:03:00.0\ndrm-client-id:\t7\n"
+            b"drm-memory-vram:\t12 KiB\ndrm-engine-gfx:\t99 ns\n",
+            bytes([120, 0, 1, 3]).ljust(120, b"\x01"),
         ],
     ),
     "kernel text": (
