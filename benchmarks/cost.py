@@ -6,6 +6,7 @@ hwmon has its default settings. The live cases have a real llama-server that log
 """
 
 import argparse
+import compileall
 import contextlib
 import http.client
 import random
@@ -24,13 +25,14 @@ from benchmarks.table import Table
 from hwmon.capture import archive
 from tests.support.llama import LlamaServer, make_model
 from tests.support.running import HWMON, Daemon, eventually, free_port
-from tests.support.tools import require_shared, require_tool
+from tests.support.tools import REPOSITORY, require_shared, require_tool
 
 ROUND_SECONDS = 2
 WARM_UP_ROUNDS = 5
 MODEL_MB = 120  # 60 to 90 tokens a second on one thread
 TREE = "machines/sysfs-oracle-x6-2-2xe5-2630v4.tar.gz"
 CHECK_RUNS = 15
+IDLE_BEFORE_SECONDS = 30  # hwmon reads a server less often once it has rested this long
 # The targets. Those for CPU and scrapes are ratios to node_exporter's figure.
 MOST_LIVE_CPU = {"busy": 0.5, "chat": 0.6, "idle": 0.3}
 MOST_TREE_CPU, MOST_TREE_SCRAPE = 0.2, 0.15
@@ -131,6 +133,7 @@ def chatting(server):
 @contextlib.contextmanager
 def idling(server):
     server.complete(40)
+    time.sleep(IDLE_BEFORE_SECONDS)
     yield
 
 
@@ -191,6 +194,9 @@ def main():
     parser.add_argument("--beside", metavar="PATH", help="another hwmon, to run beside both")
     options = parser.parse_args()
     programs = [HWMON, [options.beside]] if options.beside else [HWMON]
+    # As pip does. Compiling at each start would add to the memory, and to `check`.
+    compileall.compile_dir(REPOSITORY / "hwmon", quiet=1)
+    compileall.compile_dir(REPOSITORY / "collectors", quiet=1)
     table = Table()
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.only or ["tree", *WORK]:
