@@ -1,5 +1,6 @@
 """The machine as collectors see it: files under a movable root, perf, NVML and the clock."""
 
+import ctypes
 import os
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from hwmon.collectors.host.perf import Counter, PerfCounter
 
 MAX_FILE_BYTES = 16 << 20
 MAX_DIGITS = 20  # of a 64-bit number
+NVML_LIBRARY = "libnvidia-ml.so.1"  # the name that pynvml loads
 _CHUNK_BYTES = 1 << 16
 # The first processor's entry fits in this, and the kernel does work for each one that is read.
 _CPUINFO_BYTES = 4096
@@ -108,6 +110,10 @@ class Host:
 
     def nvml(self) -> Any:
         self.require_live("NVML")
+        try:
+            ctypes.CDLL(NVML_LIBRARY)  # its bindings take 2 MiB, and are of no use without it
+        except OSError:
+            raise Unsupported("no NVIDIA driver is loaded") from None
         import pynvml
 
         return pynvml
@@ -134,11 +140,14 @@ def parse_int(text: str, source: str) -> int:
     return int(text)
 
 
-def parse_fields(text: str) -> dict[str, int]:
-    """Lines of `name value` or `name: value [unit]`, as all over /proc and cgroups."""
+def parse_fields(text: str, beginning: str | tuple[str, ...] = "") -> dict[str, int]:
+    """Lines of `name value` or `name: value [unit]`, as all over /proc and cgroups.
+
+    In a long file, most of the work is saved by saying how the wanted names begin.
+    """
     fields = {}
     for line in text.splitlines():
-        words = line.split()
+        words = line.split() if line.startswith(beginning) else []
         if len(words) > 1 and is_count(words[1]):
             fields[words[0].rstrip(":")] = int(words[1])
     return fields

@@ -8,14 +8,24 @@ from typing import NamedTuple
 
 from hwmon.collectors.health import Failed
 from hwmon.collectors.host.cpus import parse_cpu_list
-from hwmon.collectors.host.machine import Host, is_count
+from hwmon.collectors.host.machine import Host
 from hwmon.collectors.view import Thread
 
 GONE = (FileNotFoundError, ProcessLookupError)
-# Fields of /proc/PID/stat, numbered from 1 as in the manual.
-_STATE, _PARENT, _MAJOR_FAULTS, _THREADS, _START_TIME, _PROCESSOR = 3, 4, 12, 20, 22, 39
-_USER_TIME, _SYSTEM_TIME = 14, 15
-_MAX_STAT_BYTES = 4096
+# What follows the name in /proc/PID/stat. The fields are numbered as in the manual.
+_STAT = re.compile(
+    r"""\s*(\S+)                   # 3: state
+    \s(\d{1,20})                   # 4: parent
+    (?:\s\S+){7}  \s(\d{1,20})     # 12: major faults
+    \s\S+         \s(\d{1,20})     # 14: user time
+    \s(\d{1,20})                   # 15: system time
+    (?:\s\S+){4}  \s(\d{1,20})     # 20: threads
+    \s\S+         \s(\d{1,20})     # 22: start time
+    (?:\s\S+){16} \s(\d{1,20})\b   # 39: processor
+    """,
+    re.VERBOSE | re.ASCII,
+)
+_PAGE_BYTES = 4096
 FROZEN = ("T", "t")  # the states of a process stopped by a signal, and by a debugger
 
 
@@ -36,30 +46,27 @@ class Stat(NamedTuple):
 
 def parse_stat(text: str) -> Stat:
     # The name comes in brackets, and may itself hold brackets, spaces and newlines.
-    after_name = text.rpartition(")")[2].split()
+    fields = _STAT.match(text.rpartition(")")[2])
+    if fields is None:
+        raise Failed("a /proc/PID/stat is cut short or garbled")
+    state, *numbers = fields.groups()
+    parent, major_faults, user_ticks, system_ticks, threads, start_ticks, cpu = map(int, numbers)
+    return Stat(major_faults, start_ticks, cpu, user_ticks + system_ticks, parent, threads, state)
 
-    def number(field: int) -> int:
-        index = field - _STATE  # the first after the name
-        if index >= len(after_name) or not is_count(after_name[index]):
-            raise Failed("a /proc/PID/stat is cut short or garbled")
-        return int(after_name[index])
 
-    return Stat(
-        major_faults=number(_MAJOR_FAULTS),
-        start_ticks=number(_START_TIME),
-        cpu=number(_PROCESSOR),
-        cpu_ticks=number(_USER_TIME) + number(_SYSTEM_TIME),
-        parent=number(_PARENT),
-        threads=number(_THREADS),
-        state=after_name[0],
-    )
+def live_file(pid: int, name: str) -> bytes:
+    """The first page of a file of a process on this machine, in the fewest system calls."""
+    descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+    try:
+        return os.read(descriptor, _PAGE_BYTES)
+    finally:
+        os.close(descriptor)
 
 
 def live_stat(pid: int) -> Stat | None:
     """Of a process on this machine; None once it has ended, even if nobody has reaped it."""
     try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            stat = parse_stat(file.read(_MAX_STAT_BYTES).decode(errors="replace"))
+        stat = parse_stat(live_file(pid, "stat").decode(errors="replace"))
     except (OSError, Failed):
         return None
     return None if stat.has_ended else stat

@@ -10,7 +10,8 @@ from hwmon.collectors.host.machine import parse_fields
 from hwmon.collectors.process.tree import KIB
 from hwmon.collectors.sample import Metric, Sample
 
-USUAL_PERIOD_SECONDS = 4.0
+USUAL_PERIOD_SECONDS, RESTING_PERIOD_SECONDS = 4.0, 12.0
+_MEMINFO_FIELDS = ("MemTotal", "MemAvailable", "SwapFree", "Active(anon)", "Inactive(anon)")
 WATCHFUL_SHARE = 0.7  # past this share of a memory limit, it is read every round
 _MAX_DIGITS = 20  # of a 64-bit number
 
@@ -59,8 +60,8 @@ class CgroupCollector(Collector):
     def collect(self) -> Iterator[Sample]:
         if not self.host.entries(MOUNT):
             raise Unsupported(f"{MOUNT} is not mounted")
-        self.period = USUAL_PERIOD_SECONDS
-        meminfo = parse_fields(self.host.optional("/proc/meminfo") or "")
+        self.period, self.resting_period = USUAL_PERIOD_SECONDS, RESTING_PERIOD_SECONDS
+        meminfo = parse_fields(self.host.optional("/proc/meminfo") or "", _MEMINFO_FIELDS)
         for server in self.view.servers:
             yield from self._cpu(server.name, directory_of(self.host, server.pid, "cpu"))
             directory = directory_of(self.host, server.pid, "memory")
@@ -94,13 +95,13 @@ class CgroupCollector(Collector):
         limits = {group: limit for group, limit in by_group.items() if limit is not None}
         yield from MEMORY_LIMIT.if_known(min(limits.values(), default=None), server)
         if directory:
-            stat = parse_fields(self.host.optional(f"{directory}/memory.stat") or "")
+            stat = parse_fields(self.host.optional(f"{directory}/memory.stat") or "", "workingset")
             yield from REFAULTS.if_known(cgroup_files.count_refaults(stat), server)
         for scope, account in self._accounts(limits, meminfo).items():
             yield UNRECLAIMABLE.sample(_whole_mebibytes(account.unreclaimable), server, scope)
             yield HEADROOM.sample(_whole_mebibytes(account.headroom), server, scope)
             if account.unreclaimable > WATCHFUL_SHARE * account.limit:
-                self.period = 0.0
+                self.period = self.resting_period = 0.0
 
     def _accounts(self, limits: dict[str, int], meminfo: dict[str, int]) -> dict[str, Account]:
         """The machine's, and that of the cgroup with the least room, which may be a parent."""

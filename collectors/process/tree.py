@@ -63,6 +63,7 @@ class ProcessCollector(Collector):
         *(CPU, WAIT, WORST_WAIT, BUSY_THREADS, ALLOWED_CPUS),
     )
     needs_server = True
+    resting_period = 6.0
     retry_after = 0.0
 
     def open(self) -> None:
@@ -99,7 +100,7 @@ class ProcessCollector(Collector):
                 memory[RESIDENT] += status.get("VmRSS", 0)
                 memory[PINNED] += status.get("VmPin", 0) + status.get("VmLck", 0)
                 memory[SWAPPED] += status.get("VmSwap", 0)
-                io = parse_fields(self.host.read(f"/proc/{pid}/io"))
+                io = parse_fields(self.host.read(f"/proc/{pid}/io"), "read_bytes")
                 if "read_bytes" in io:
                     counters[STORAGE_READ][pid, stat.start_ticks] = io["read_bytes"]
             except GONE:

@@ -18,6 +18,7 @@ from hwmon.collectors.options import Options
 from hwmon.collectors.sample import Sample
 from hwmon.collectors.view import ServerView, Supervised
 from hwmon.config.settings import Settings
+from hwmon.engine.rest import Rest
 
 DISABLED = Health(SourceState.DISABLED, "switched off in the configuration")
 NO_SERVER = Health(SourceState.UNSUPPORTED, "no server's process is in sight")
@@ -25,6 +26,9 @@ NOT_READ_YET = Health(SourceState.STALE, "its first read has not finished")
 REOPEN_SECONDS = 10.0  # between attempts to open a source that failed to
 EARLY_SHARE = 0.05  # of its period, by which a read may come early, lest jitter cost it a round
 _BROKEN = (SourceState.FAILED, SourceState.STALE)
+# Each read has this long to itself before the next begins. Threads that run at once hand Python's
+# lock over at every system call, which costs more than most reads, and takes a second core.
+HEAD_START_SECONDS = 0.005
 LOG_SECONDS = 600.0  # a source that flaps is logged no more often than this
 log = logging.getLogger(__name__)
 
@@ -136,6 +140,11 @@ class Source:
         if reading.health is OK:
             self.succeeded = reading.time
 
+    def is_due(self, now: float, servers_rest: bool) -> bool:
+        may_wait = servers_rest and self.health is OK
+        resting_wait = (1 - EARLY_SHARE) * self.collector.resting_period if may_wait else 0
+        return now >= max(self.due, self.began + resting_wait)
+
     def set_health(self, health: Health, now: float) -> None:
         """Withdraws the samples: what cannot be read now is not reported as it once was."""
         before, self.health, self.samples = self.health, health, []
@@ -161,7 +170,7 @@ class Sampler:
         self.supervised: Mapping[str, Supervised] = {}  # for the next round's view
         self.view = ServerView(settings.servers)
         self.sources = [Source(kind(host, settings.collectors.get(kind.name))) for kind in kinds]
-        self._host = host
+        self._host, self._rest = host, Rest()
 
     def open(self) -> None:
         """Take what needs privilege. No thread is started."""
@@ -179,31 +188,35 @@ class Sampler:
         readings = self._gather(self.sources, wait=0)  # reads that outlasted their own round
         options = Options(self.settings.bmc_sensors)
         self.view = replace(self.view, targets=self.settings.servers, supervised=self.supervised)
-        awaited = []
+        servers_rest = self._host.live and self._rest.has_lasted(self.view, now)
+        due, stragglers = [], []
         for source in self.sources:
             if self.settings.is_off(source.name):
                 source.set_health(DISABLED, now)
             elif source.worker.busy:
                 self._check_deadline(source, now)
                 if last:
-                    awaited.append(source)
+                    stragglers.append(source)
             elif source.collector.needs_server and not self.view.servers:
                 source.set_health(NO_SERVER, now)
                 source.due = now
-            elif now >= source.due or (last and source.samples):
+            elif source.is_due(now, servers_rest) or (last and source.samples):
                 source.began = now
                 source.collector.options = options
                 source.collector.view = self.view
-                source.worker.begin()
-                awaited.append(source)
-        return readings + self._gather(awaited, wait)
+                due.append(source)
+        give_up = time.monotonic() + wait
+        for source in due:
+            source.worker.begin()
+            readings += self._gather([source], min(HEAD_START_SECONDS, give_up - time.monotonic()))
+        return readings + self._gather([*stragglers, *due], give_up - time.monotonic())
 
     def _gather(self, sources: Sequence[Source], wait: float) -> list[Reading]:
         """Take in the reads that finish within `wait` seconds."""
         give_up = time.monotonic() + wait
         readings = []
         for source in sources:
-            if reading := source.worker.result(give_up - time.monotonic()):
+            if source.worker.busy and (reading := source.worker.result(give_up - time.monotonic())):
                 source.take(reading)
                 self.view = source.collector.amend(self.view)
                 readings.append(reading)

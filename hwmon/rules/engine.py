@@ -1,9 +1,7 @@
 """Runs the rules each round, and keeps the incidents that their answers open and end."""
 
-import contextlib
 import logging
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from hwmon.collectors.memory.bandwidth.events import TEST_RUNNING
@@ -70,34 +68,39 @@ class Engine:
             previous=self.context.now,
         )
         judgement = Judgement()
+        open_before = {id for id, _ in self.incidents}
         for rule in registry.RULES:
             answers = self._ask(rule, judgement)
             context.answers.append((rule.kind, answers))
-            self._track(rule.kind, answers, judgement)
-        with self._containing_bugs("ceiling", judgement):
+            if answers or rule.kind.id in open_before:
+                self._track(rule.kind, answers, judgement)
+        try:
             judgement.derived += self._ceilings.samples(context)
+        except Exception:
+            self._contain_bug("ceiling", judgement)
         test = self.history.get(TEST_RUNNING)  # hwmon's own load says nothing of what is usual
         if not (test and any(test.recent(AFTER_TEST_SECONDS))):
-            for rule in registry.RULES:
-                if rule.learn:
-                    with self._containing_bugs(rule.kind.id, judgement):
-                        rule.learn(context)
+            self._learn(judgement)
         return judgement
 
-    @contextlib.contextmanager
-    def _containing_bugs(self, name: str, judgement: Judgement) -> Iterator[None]:
+    def _learn(self, judgement: Judgement) -> None:
+        for rule in registry.RULES:
+            try:
+                if rule.learn:
+                    rule.learn(self.context)
+            except Exception:
+                self._contain_bug(rule.kind.id, judgement)
+
+    def _contain_bug(self, name: str, judgement: Judgement) -> None:
         """One rule's bug must not silence the others."""
-        try:
-            yield
-        except Exception:
-            judgement.broken = name
-            if name not in self._reported:
-                self._reported.add(name)
-                log.exception("the rule %s failed", name)
+        judgement.broken = name
+        if name not in self._reported:
+            self._reported.add(name)
+            log.exception("the rule %s failed", name)
 
     def _ask(self, rule: Rule, judgement: Judgement) -> list[Answer]:
         answers: list[Answer] = []
-        with self._containing_bugs(rule.kind.id, judgement):
+        try:
             for result in rule.judge(self.context):
                 if isinstance(result, Sample):
                     judgement.derived.append(result)
@@ -105,6 +108,8 @@ class Engine:
                 answers.append(result)
                 if isinstance(result, CannotTell) and result.worrying:
                     judgement.worry = result
+        except Exception:
+            self._contain_bug(rule.kind.id, judgement)
         return answers
 
     def _track(self, kind: Kind, answers: list[Answer], judgement: Judgement) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import psutil
 
-from hwmon.collectors.host.procfs import age_of, live_stat
+from hwmon.collectors.host.procfs import age_of, live_file, live_stat
 from hwmon.collectors.servers.discovery.processes import kind_of
 from hwmon.collectors.servers.discovery.programs import OLLAMA_RUNNER, is_relay
 
@@ -19,6 +19,7 @@ class _Entry(NamedTuple):
     parent: int
     kind: str | None = None
     is_relay: bool = False
+    launch: int | None = None  # a hash of its start time and command line
 
 
 class ProcessTable:
@@ -33,17 +34,12 @@ class ProcessTable:
     def refresh(self, now: float) -> None:
         pids = set(psutil.pids())
         ended = self._entries.keys() - pids
-        self._due = {pid: due for pid, due in self._due.items() if pid in pids and due > now}
-        entries = {}
-        for pid in sorted(pids):
-            entry = self._entries.get(pid)
-            has_new_parent = entry is not None and entry.parent in ended
-            if pid not in self._due or has_new_parent:
-                entry = self._look(pid, now)
-            if entry:
-                entries[pid] = entry
-        if entries != self._entries:
-            self._entries = entries
+        self._due = {pid: due for pid, due in self._due.items() if due > now and pid in pids}
+        orphans = {child for pid in ended for child in self.children(pid)}
+        seen = {pid: self._look(pid, now) for pid in (pids - self._due.keys()) | orphans}
+        if ended or any(entry != self._entries.get(pid) for pid, entry in seen.items()):
+            latest = self._entries | seen
+            self._entries = {pid: entry for pid in sorted(pids) if (entry := latest.get(pid))}
             self._index()
 
     def look_again(self, pids: tuple[int, ...]) -> None:
@@ -55,11 +51,15 @@ class ProcessTable:
         if (stat := live_stat(pid)) is None:
             return None
         self._due[pid] = now + min(LOOK_AGAIN_SHARE * age_of(stat.start_ticks), LOOK_AGAIN_SECONDS)
+        known = self._entries.get(pid)
         try:
+            launch = hash((stat.start_ticks, live_file(pid, "cmdline")))
+            if known and known.launch == launch:
+                return known._replace(parent=stat.parent)
             arguments = psutil.Process(pid).cmdline()
-        except psutil.Error:
+        except (OSError, psutil.Error):
             return _Entry(stat.parent)
-        return _Entry(stat.parent, kind_of(pid, arguments), is_relay(arguments))
+        return _Entry(stat.parent, kind_of(pid, arguments), is_relay(arguments), launch)
 
     def _index(self) -> None:
         self._children = {}
