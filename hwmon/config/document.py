@@ -2,12 +2,13 @@
 
 import re
 import sys
-from typing import NamedTuple
-
-import yaml
+from typing import TYPE_CHECKING, NamedTuple
 
 from hwmon.model.errors import ConfigError
 from hwmon.model.text import decode
+
+if TYPE_CHECKING:
+    import yaml
 
 MAX_BYTES = 256 << 10
 MAX_DEPTH = 16
@@ -42,6 +43,10 @@ def read_text(path: str) -> str:
 
 
 def parse(text: str) -> Node:
+    if all(map(_says_nothing, text.split("\n"))):  # as installed; PyYAML would take 1 MiB
+        return Node(1, None)
+    import yaml
+
     _check_indents(text)
     # YAML forbids tabs, but a file that uses them throughout has only one reading.
     text = text.replace("\t", "    ")
@@ -58,6 +63,10 @@ def parse(text: str) -> Node:
     except (ValueError, OverflowError):  # PyYAML passes an escape's number to chr() unchecked
         raise Invalid(_line_of_bad_escape(text), "an escape is beyond \\U0010FFFF") from None
     return Node(1, None) if root is None else _Converter().convert(root, 0)
+
+
+def _says_nothing(line: str) -> bool:
+    return line.isprintable() and line.lstrip(" ")[:1] in ("", "#")
 
 
 def _line_of_bad_escape(text: str) -> int:
@@ -79,6 +88,8 @@ def _check_indents(text: str) -> None:
 
 def _check_depth(text: str) -> None:
     """Checked before composing, which recurses."""
+    import yaml
+
     depth = 0
     for event in yaml.parse(text, Loader=yaml.SafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
@@ -93,7 +104,9 @@ class _Converter:
     def __init__(self) -> None:
         self._count = 0
 
-    def convert(self, node: yaml.Node, depth: int) -> Node:
+    def convert(self, node: "yaml.Node", depth: int) -> Node:
+        import yaml
+
         line = node.start_mark.line + 1
         self._count += 1
         if self._count > MAX_NODES or depth > MAX_DEPTH:
