@@ -13,11 +13,11 @@ from hwmon.collectors.base import Collector
 from hwmon.collectors.event import Event
 from hwmon.collectors.health import OK, Failed, Health, SourceState, health_of
 from hwmon.collectors.host.machine import Host
-from hwmon.collectors.host.worker import Worker
 from hwmon.collectors.options import Options
 from hwmon.collectors.sample import Sample
 from hwmon.collectors.view import ServerView, Supervised
 from hwmon.config.settings import Settings
+from hwmon.engine.crew import Crew
 from hwmon.engine.rest import Rest
 
 DISABLED = Health(SourceState.DISABLED, "switched off in the configuration")
@@ -26,9 +26,6 @@ NOT_READ_YET = Health(SourceState.STALE, "its first read has not finished")
 REOPEN_SECONDS = 10.0  # between attempts to open a source that failed to
 EARLY_SHARE = 0.05  # of its period, by which a read may come early, lest jitter cost it a round
 _BROKEN = (SourceState.FAILED, SourceState.STALE)
-# Each read has this long to itself before the next begins. Threads that run at once hand Python's
-# lock over at every system call, which costs more than most reads, and takes a second core.
-HEAD_START_SECONDS = 0.005
 LOG_SECONDS = 600.0  # a source that flaps is logged no more often than this
 log = logging.getLogger(__name__)
 
@@ -62,7 +59,7 @@ def _alarm(seconds: float) -> Iterator[None]:
 
 
 class Source:
-    """One collector, with its thread, its schedule and what it last gave."""
+    """One collector, with its schedule and what it last gave."""
 
     def __init__(self, collector: Collector) -> None:
         self.collector = collector
@@ -72,7 +69,8 @@ class Source:
         self.seconds: float | None = None
         self.succeeded: float | None = None
         self.began = self.due = float("-inf")
-        self.worker = Worker(self.name, self._read)
+        self.is_busy = False  # from when a read is asked for until it is taken in
+        self.finished: Reading | None = None  # left here by the thread that read it
         self._opened = False
         self._at_start: Health | None = None  # why it could not be opened with privileges
         self._logged: dict[str, float] = {}
@@ -93,6 +91,9 @@ class Source:
             self.collector.close()
             raise
         self._opened = True
+
+    def read(self) -> None:
+        self.finished = self._read()
 
     def _read(self) -> Reading:
         began, health = time.monotonic(), OK
@@ -158,7 +159,6 @@ class Source:
             )
 
     def close(self) -> None:
-        self.worker.stop()
         self.collector.close()
 
 
@@ -170,7 +170,7 @@ class Sampler:
         self.supervised: Mapping[str, Supervised] = {}  # for the next round's view
         self.view = ServerView(settings.servers)
         self.sources = [Source(kind(host, settings.collectors.get(kind.name))) for kind in kinds]
-        self._host, self._rest = host, Rest()
+        self._host, self._rest, self._crew = host, Rest(), Crew(len(self.sources))
 
     def open(self) -> None:
         """Take what needs privilege. No thread is started."""
@@ -185,38 +185,33 @@ class Sampler:
         The `last` round of a short look reads everything again, and waits for stragglers too.
         """
         now = self._host.clock.now()
-        readings = self._gather(self.sources, wait=0)  # reads that outlasted their own round
+        readings = self._gather()  # reads that outlasted their own round
         options = Options(self.settings.bmc_sensors)
         self.view = replace(self.view, targets=self.settings.servers, supervised=self.supervised)
         servers_rest = self._host.live and self._rest.has_lasted(self.view, now)
-        due, stragglers = [], []
+        reads = []
         for source in self.sources:
             if self.settings.is_off(source.name):
                 source.set_health(DISABLED, now)
-            elif source.worker.busy:
+            elif source.is_busy:
                 self._check_deadline(source, now)
-                if last:
-                    stragglers.append(source)
             elif source.collector.needs_server and not self.view.servers:
                 source.set_health(NO_SERVER, now)
                 source.due = now
             elif source.is_due(now, servers_rest) or (last and source.samples):
-                source.began = now
+                source.began, source.is_busy = now, True
                 source.collector.options = options
                 source.collector.view = self.view
-                due.append(source)
-        give_up = time.monotonic() + wait
-        for source in due:
-            source.worker.begin()
-            readings += self._gather([source], min(HEAD_START_SECONDS, give_up - time.monotonic()))
-        return readings + self._gather([*stragglers, *due], give_up - time.monotonic())
+                reads.append(source.read)
+        self._crew.run(reads, wait, earlier_too=last)
+        return readings + self._gather()
 
-    def _gather(self, sources: Sequence[Source], wait: float) -> list[Reading]:
-        """Take in the reads that finish within `wait` seconds."""
-        give_up = time.monotonic() + wait
+    def _gather(self) -> list[Reading]:
+        """Take in the reads that have finished."""
         readings = []
-        for source in sources:
-            if source.worker.busy and (reading := source.worker.result(give_up - time.monotonic())):
+        for source in self.sources:
+            if reading := source.finished:
+                source.finished, source.is_busy = None, False
                 source.take(reading)
                 self.view = source.collector.amend(self.view)
                 readings.append(reading)
@@ -230,5 +225,6 @@ class Sampler:
             source.set_health(Health(SourceState.STALE, reason, remedy), now)
 
     def close(self) -> None:
+        self._crew.close()
         for source in self.sources:
             source.close()
