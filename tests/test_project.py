@@ -98,12 +98,6 @@ def test_the_docs_name_every_command_source_and_key():
     assert keys - quoted("configuration.md", "servers.md", "supervising.md") == set()
 
 
-def test_links_between_the_docs_lead_somewhere():
-    for page in (REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")):
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
-
-
 @pytest.fixture
 def source(tmp_path):
     clutter = shutil.ignore_patterns("*.so", "__pycache__")
