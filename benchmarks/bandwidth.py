@@ -19,23 +19,30 @@ from hwmon.collectors.host.machine import Host
 
 LEAST_RATIO = 0.97
 MOST_GAIN_FROM_CACHE = 1.05  # of the usual buffer over one that is four times its size
+# likwid-bench reads no counter, yet exits 1 if it cannot find likwid-accessD, unless told this.
+LIKWID_ENVIRONMENT = os.environ | {"LIKWID_NO_ACCESS": "1"}
+
+
+def run_likwid(*arguments):
+    command = ["likwid-bench", *map(str, arguments)]
+    result = subprocess.run(
+        command, capture_output=True, text=True, check=False, env=LIKWID_ENVIRONMENT
+    )
+    if result.returncode:
+        sys.exit(f"{' '.join(command)} exited {result.returncode}:\n{result.stdout}{result.stderr}")
+    return result.stdout
 
 
 def likwid_kernels(stream):
     """Each that loads and does nothing else, and that this CPU can run."""
-    listed = subprocess.check_output(["likwid-bench", "-a"], text=True)
-    kernels = re.findall(r"^(?:cl)?load\w*", listed, re.MULTILINE)
+    kernels = re.findall(r"^(?:cl)?load\w*", run_likwid("-a"), re.MULTILINE)
     return [name for name in kernels if "avx512" not in name or "AVX-512" in stream.kernels]
 
 
 def likwid(kernel, threads, size, expected):
     """Bytes a second, and the CPUs that it used."""
     iterations = max(round(sweep.READ_SECONDS * expected / size), 1)
-    command = f"likwid-bench -t {kernel} -i {iterations} -W M0:{size // 1000}kB:{threads}"
-    result = subprocess.run(command.split(), capture_output=True, text=True, check=False)
-    if result.returncode:
-        sys.exit(f"{command} failed:\n{result.stdout}{result.stderr}")
-    text = result.stdout
+    text = run_likwid("-t", kernel, "-i", iterations, "-W", f"M0:{size // 1000}kB:{threads}")
     cpus = sorted(map(int, re.findall(r"Global Thread \d+ running on hwthread (\d+)", text)))
     return float(re.search(r"MByte/s:\s+(\S+)", text)[1]) * 1e6, cpus
 
