@@ -92,4 +92,8 @@ def _combined(suspects: list[Suspect]) -> Suspect:
 
 
 def _listed(texts: list[str]) -> str:
-    return "; ".join(dict.fromkeys(filter(None, texts)))
+    """Without those that another only goes on from."""
+    distinct = dict.fromkeys(filter(None, texts))
+    return "; ".join(
+        text for text in distinct if not any(other.startswith(f"{text}, ") for other in distinct)
+    )

@@ -21,6 +21,9 @@ LOADED_WITHIN_SECONDS = 120.0  # short replies add up to a window if they come t
 # A desktop alone keeps a card a third busy at its lowest clock, so with no server at work on it,
 # only a card this busy has surely been raised to full speed.
 SURELY_LOADED = 0.8
+# Cards that share a model take turns, so between them they are at least this busy.
+BUSY_IN_TURNS = 0.75
+PART_OF_A_MODEL_BYTES = 3 << 30  # more than a desktop holds
 CONTEXT_BYTES = 512 << 20  # a process that holds less has only opened the card
 MAX_REMEMBERED = 64
 ERRORS_SECONDS = 600.0  # how far back an error may be part of the story
@@ -69,7 +72,12 @@ def loaded_moments(context: Context, card: str, least_busy: float) -> list[float
     """
     history = context.history
     utilization = history.get(gpu.UTILIZATION, card)
-    if utilization is None or max(utilization.recent(WINDOW_SECONDS / 2)) < least_busy:
+    lately = max(utilization.recent(WINDOW_SECONDS / 2)) if utilization else 0
+    if utilization is None or not lately:
+        return []
+    if lately < SURELY_LOADED:
+        least_busy = min(least_busy, BUSY_IN_TURNS / context.once(_taking_turns, card))
+    if lately < least_busy:
         return []
     idle = history.get(gpu.SLOWDOWN, card, gpu.Reason.IDLE.value)
     users = [name for name in context.once(server_names) if uses_card(context, name, card)]
@@ -89,6 +97,20 @@ def loaded_moments(context: Context, card: str, least_busy: float) -> list[float
         if len(moments) >= WINDOW_READINGS and moments[0] - time >= WINDOW_SECONDS - 1:
             return moments
     return moments if context.one_shot else []
+
+
+def _taking_turns(context: Context, card: str) -> int:
+    """How many cards share a model with this one, itself included."""
+
+    def has_part(server: str, number: str) -> bool:
+        held = held_on(context, server, number)
+        if held is None:
+            held = context.history.value(gpu.MEMORY_USED, number) or 0
+        return held >= PART_OF_A_MODEL_BYTES
+
+    users = (server for server in context.once(server_names) if has_part(server, card))
+    counts = (sum(has_part(server, number) for number in numbers(context)) for server in users)
+    return max(counts, default=1) or 1
 
 
 def _had_work(context: Context, server: str, time: float) -> bool:

@@ -36,6 +36,7 @@ LOW_SHARE_OF_HIGHEST = 0.5
 LOW_SHARE_OF_BEST = 0.65
 ASSUMED_HIGHEST_HERTZ = 1.5e9  # for recordings that do not say; few cards since 2016 list less
 CLEARING_MARGIN = 1.1
+MOST_LOSS_FACTOR = 1.3  # a low power state slows the card's other clocks, and its link, as well
 _EXCUSES = (Reason.SOFTWARE_THERMAL, Reason.HARDWARE_THERMAL, Reason.HARDWARE, Reason.POWER_BRAKE)
 
 
@@ -120,7 +121,7 @@ def _found(context: Context, card: str, clock: _Clock) -> Found:
         "driver is stuck in a low power state: reboot.",
         verify=commands.clocks,
         weight=1 - clock.now / clock.proper,
-        most_loss=1 - clock.now / clock.proper,
+        most_loss=MOST_LOSS_FACTOR * (1 - clock.now / clock.proper),
     )
 
 

@@ -28,7 +28,11 @@ PCIE_DEGRADED = Kind(
     verify=cards.SHOW_LINKS,
 )
 LOADED = 0.3  # each of two cards that share a model is busy a little under half the time
+# A card that waits on experts in RAM, or on a starved link, is hardly busy. But NVIDIA's driver
+# lowers the link together with the clock, so a high clock shows that it is not saving power.
+LIGHTLY_LOADED, AWAKE_CLOCK_SHARE, ASSUMED_HIGHEST_HERTZ = 0.03, 0.7, 2.1e9
 ERRORS_PER_SECOND = 50  # a sound link has a few as it changes speed
+_ONLY_UNDER_LOAD = "a link shows its speed only under load"
 _FORGET = " If you have rearranged the cards, run `hwmon forget gpu_best`."
 
 
@@ -53,15 +57,31 @@ def judge(context: Context) -> Iterator[Answer]:
     for card in cards.numbers(context, gpu.UTILIZATION):
         if context.history.value(gpu.INTEGRATED, card):
             yield Clear(subject(card), "an integrated GPU has no link")
-        elif not context.once(cards.loaded_moments, card, LOADED):
-            yield CannotTell(subject(card), "a link shows its speed only under load")
+        elif not context.once(_awake_moments, card):
+            yield CannotTell(subject(card), _ONLY_UNDER_LOAD)
         else:
             yield _answer(context, card)
+
+
+def _awake_moments(context: Context, card: str) -> list[float]:
+    """When the link was lately read while the card was surely not saving power."""
+    if moments := context.once(cards.loaded_moments, card, LOADED):
+        return moments
+    history = context.history
+    if history.get(gpu.SLOWDOWN, card, gpu.Reason.IDLE.value) is None:  # not NVIDIA's
+        return []
+    moments = cards.loaded_moments(context, card, LIGHTLY_LOADED)
+    slowest = min(cards.readings_at(context, moments, gpu.CLOCK, card), default=0)
+    highest = history.value(gpu.MAX_CLOCK, card) or ASSUMED_HIGHEST_HERTZ
+    return moments if slowest >= AWAKE_CLOCK_SHARE * highest else []
 
 
 def _answer(context: Context, card: str) -> Answer:
     aspects, errors = _aspects(context, card), list(_error_rates(context, card))
     short = [aspect for aspect in aspects if aspect.now < aspect.allowed]
+    is_loaded = context.once(cards.loaded_moments, card, LOADED)
+    if short and not (is_loaded or errors or any(aspect.has_fallen for aspect in short)):
+        return CannotTell(subject(card), _ONLY_UNDER_LOAD)  # it has never been seen to do better
     if not (short or errors):
         figures = ", ".join(aspect.text for aspect in aspects)
         name = subject(card)
@@ -87,7 +107,7 @@ def _answer(context: Context, card: str) -> Answer:
 
 def _highest(context: Context, card: str) -> tuple[float, float]:
     """The link's lanes and generation under load; 0 where they cannot be read."""
-    moments = context.once(cards.loaded_moments, card, LOADED)
+    moments = context.once(_awake_moments, card)
     lanes = cards.readings_at(context, moments, gpu.LINK_WIDTH, card)
     generations = cards.readings_at(context, moments, gpu.LINK_GENERATION, card)
     return max(lanes, default=0), max(generations, default=0)

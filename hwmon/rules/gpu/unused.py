@@ -41,6 +41,8 @@ LEAST_CARD_BYTES = 3.5 * GIB  # a 4 GB card states a little under 4 GiB
 FULL_SHARE = 0.8  # owners and --fit leave some free, for a longer context
 MARGIN_BYTES = GIB
 WORTHWHILE_SHARE = 0.25  # of what is in RAM; moving less gains too little to mention
+# Beside a huge model, a context and scratch alone can hold gigabytes. They leave a card this empty.
+NEARLY_EMPTY_SHARE = 0.15  # what it holds, against the room that is left
 # A card is someone else's if they hold this much of it, or keep it this busy.
 THEIRS_MEMORY_SHARE, THEIRS_BUSY_SHARE = 0.25, 0.5
 SHRUNK_SHARE = 0.9
@@ -83,8 +85,9 @@ def _answer(context: Context, server: str, held: float) -> Answer:
         return Clear(server, figure) if busy or is_offloaded else CannotTell(server, figure)
     if cores < COMPUTING_ALONE_CORES or in_ram < SMALLEST_MODEL_BYTES:
         return CannotTell(server, f"{holds}, and asks little of the CPU")
-    if is_offloaded and sum(rooms.values()) < WORTHWHILE_SHARE * in_ram:
-        return Clear(server, f"{holds}, and little more would fit")
+    room = sum(rooms.values())
+    if is_offloaded and held > NEARLY_EMPTY_SHARE * room and room < WORTHWHILE_SHARE * in_ram:
+        return Clear(server, f"{holds}, and little of the rest would fit")
     return _found(context, server, held, cores, rooms)
 
 

@@ -32,11 +32,13 @@ def why_unused(context: Context, server: str, has_opened: bool, is_offloaded: bo
     if not has_opened and (why := _why_unopened(context, server, is_asked_for=bool(flags))):
         return why
     evidence = "Only part of the model is offloaded" if is_offloaded else "Nothing is offloaded"
-    remedy = _OFFLOAD_MORE.get(kind, "Start it with a higher `-ngl`")
+    remedy = _OFFLOAD_MORE.get(kind, "Start it with a higher `-ngl`, or fewer experts in RAM")
     if flags and kind not in _OFFLOAD_MORE:
         named = " and ".join(f"`{name}`" for name in flags)
         evidence, remedy = f"It was started with {named}", f"Drop or narrow {named}"
-    return Why(evidence, f"{remedy}; `hwmon explain` says how much fits.")
+    return Why(
+        evidence, f"{remedy}; `hwmon explain` says how much fits." if reads else f"{remedy}."
+    )
 
 
 def _why_unopened(context: Context, server: str, is_asked_for: bool) -> Why | None:

@@ -95,3 +95,8 @@ def test_a_card_that_needs_a_reset_is_critical_and_says_so():
     finding = on_gpu(8).card(UP=0, RESET_REQUIRED=1).run(4).open["gpu_lost"]
     assert (finding.severity, finding.summary) == ("critical", "the GPU needs a reset")
     assert "nvidia-smi -i 0 -r" in finding.remedy
+
+
+@pytest.mark.parametrize(("speed", "cause"), [(20, "gpu_clock_low"), (4, "unknown")])
+def test_a_low_clock_explains_a_little_more_than_its_share_and_no_more(speed, cause):
+    assert on_gpu().card(CLOCK=1.1e9, POWER=120).decoding(speed).run(60).causes == [cause]

@@ -56,3 +56,23 @@ def test_an_integrated_gpus_token_link_means_nothing():
 @pytest.mark.parametrize(("rate", "raised"), [(2, []), (400, ["pcie_degraded"])])
 def test_only_a_flood_of_corrected_errors_is_a_fault(rate, raised):
     assert on_gpu(20).set(gpu.LINK_ERRORS, rate, 0, "correctable").run(30).ids == raised
+
+
+def test_a_link_that_narrows_is_seen_on_a_card_that_waits_on_experts_in_ram():
+    scene = on_gpu(0, UTILIZATION=0.08).reason("idle", 0).run(100)
+    assert "PCIe link" in scene.ruled_out
+    assert scene.card(LINK_WIDTH=1).decoding(16).run(60).causes == ["pcie_degraded"]
+    assert not scene.card(LINK_WIDTH=16).decoding(40).run(30).open
+
+
+def test_a_lightly_loaded_card_may_lower_its_link_with_its_clock():
+    scene = on_gpu(0).reason("idle", 0).run(100)
+    assert scene.card(UTILIZATION=0.08, CLOCK=8e8, LINK_GENERATION=2).run(60).ids == []
+
+
+@pytest.mark.parametrize(("count", "causes"), [(4, ["gpu_clock_low"]), (1, ["unknown"])])
+def test_cards_that_share_a_model_are_under_load_though_each_is_seldom_busy(count, causes):
+    scene = on_gpu(0)
+    for number in range(count):
+        scene.card(number, **AT_WORK | {"UTILIZATION": 0.23})
+    assert scene.run(100).card(CLOCK=4e8, POWER=70).decoding(20).run(60).causes == causes

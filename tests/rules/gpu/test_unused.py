@@ -3,6 +3,7 @@ import pytest
 from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.servers import metrics as server
 from hwmon.collectors.servers.events import RunBegan
+from hwmon.rules.diagnosis.explanation import explain
 from tests.rules.gpu.scenes import AT_WORK, GIB, GpuScene, on_gpu
 
 
@@ -87,3 +88,14 @@ def test_a_server_that_comes_back_with_less_on_the_gpu_is_slow_because_of_it(hel
     scene = on_gpu(0).set(server.INFO, 1, "llama", "m", "flags").run(100)
     scene.holding(held).on_cpu(8, 16 * GIB).card(MEMORY_USED=held, UTILIZATION=0.05).decoding(5)
     assert scene.run(60).causes == [cause] and set(scene.open) == {cause, "decode_slow"}
+
+
+def test_a_nearly_empty_card_has_room_however_large_the_model():
+    finding = on_cpu(1.5 * GIB, resident=200 * GIB).run(20).open["gpu_unused"]
+    assert "how much fits" not in finding.remedy  # no header was read, so explain cannot say
+
+
+def test_a_figure_that_two_rules_share_is_given_once():
+    ruled_out = explain(on_gpu().engine.context, {}).ruled_out
+    figures = {each.suspect: each.figure for each in ruled_out}
+    assert figures["falling back to the CPU"].count("it holds") == 1
