@@ -1,5 +1,6 @@
 """`hwmon bench` from start to end: look, measure, keep, and work out what that allows."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,13 +18,16 @@ from hwmon.collectors.memory.bandwidth.events import SUBJECT, BandwidthMeasured
 from hwmon.collectors.memory.bandwidth.stored import Hardware, Measurement
 from hwmon.collectors.servers import metrics as server
 from hwmon.collectors.servers.collector import ServerCollector
+from hwmon.collectors.servers.gguf.events import ModelRead
 from hwmon.collectors.servers.gguf.model import Model
 from hwmon.collectors.servers.transport.client import Refused, Silent
 from hwmon.model import units
 from hwmon.model.errors import UserError
 from hwmon.speed.machine import memory_of
+from hwmon.speed.setup import Unknown, setup_of
 
 LEAST_CPU_SHARE = 0.8  # below this, even the best of several readings may have been held back
+REREAD_SECONDS = 10.0  # for a new run to be found and its header read
 
 
 class Guard:
@@ -126,8 +130,20 @@ class Bench(NamedTuple):
                 problems.append(f"It did not answer hwmon's request: {error}.")
             except Unavailable as error:
                 problems.append(f"Not timed: {error.health.reason}. {error.health.remedy}")
-            self.sight.look()  # the requests took a while, and series lapse
+            self._catch_up(name)
         return report.of_server(self.sight.monitor.engine.history, name, speed, problems)
+
+    def _catch_up(self, name: str) -> None:
+        """Series lapse during the requests, and Ollama may load the model anew to answer them."""
+        history, began = self.sight.monitor.engine.history, time.monotonic()
+        was_read = bool(history.facts(ModelRead, name))
+        self.sight.look()
+        while was_read and time.monotonic() - began < REREAD_SECONDS:
+            with contextlib.suppress(Unknown):
+                setup_of(history, name)
+                return
+            time.sleep(objections.WATCH_SECONDS)
+            self.sight.look()
 
     def _servers(self) -> ServerCollector:
         collectors = (source.collector for source in self.sight.monitor.sampler.sources)
