@@ -10,6 +10,7 @@ from hwmon.collectors.servers.watch.state import Answer, Observation, Process, S
 from hwmon.config.settings import Settings
 from hwmon.model.learned import Learned
 from hwmon.rules.engine import Engine
+from tests.support.bench import Scene
 
 READY = {metrics.UP: 1, metrics.LOADING: 0}
 
@@ -175,3 +176,13 @@ def test_draft_waste_from_totals_and_its_end_with_a_run_that_does_not_draft():
     for _ in range(20):
         found = server.request()
     assert not found
+
+
+@pytest.mark.parametrize(("read", "raised"), [(30_000, ["prompt_reread"]), (1500, [])])
+def test_rereads_are_inferred_from_samples_too_far_apart_to_show_an_answer_alone(read, raised):
+    scene = Scene(step=15).decoding(0, depth=0).set(metrics.PROMPT, 0, "llama").run(15)
+    for turn in range(4):
+        scene.set(metrics.PROMPT, read / 30, "llama").set(metrics.PREFILLING, 1, "llama")
+        scene.decoding(0, depth=15_000).run(15).set(metrics.PREFILLING, 0, "llama")
+        scene.decoding(10, depth=30_150 + turn).run(15)
+    assert [finding.id for finding in scene.raised] == raised

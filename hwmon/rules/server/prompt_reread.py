@@ -127,8 +127,17 @@ def learn(context: Context) -> None:
             known = conversations.setdefault(server, Conversation())
             known.reading += round(read)
             known.seconds += prompt.times[-1] - prompt.times[-2]
-        elif _last_rise(tokens) and server in conversations:
+        # Between samples that are far apart, the reading may have ended and the answer begun.
+        is_answering = not read or _is_only_decoding(context, server)
+        if is_answering and _last_rise(tokens) and server in conversations:
             _end_turn(context, server, conversations[server])
+
+
+def _is_only_decoding(context: Context, server: str) -> bool:
+    busy, prefilling = (
+        context.history.value(m, server) for m in (metrics.BUSY, metrics.PREFILLING)
+    )
+    return busy == 1 and prefilling == 0
 
 
 def _last_rise(counter: Series) -> float:
