@@ -20,6 +20,7 @@ IMPOSSIBLE_SHARE = 1.1
 DRAFTING = 1.05  # tokens a pass; polls that are a little apart give slightly more than 1
 HBM = 1.9e12  # bytes a second. No GDDR card has this much, and decode cannot keep HBM busy
 THEORY_ALLOWANCE = 0.05  # a read test reaches only 73 to 97% of theory, so the floor is lower
+FEW_THREADS = 4  # so few lose little by waiting for each other
 RUN_BENCH = "Run `hwmon bench` while the server is idle"
 
 
@@ -163,12 +164,19 @@ def _verdict(
         reason = f"{reached}, against {others}, so something is holding it back."
         if decode.depth_is_hidden:
             reason += " That may be a deep context, which this server does not show."
-        in_ram = "fewer threads, the BIOS's memory settings, " if reads.ram else ""
-        return Verdict.COULD_BE_FASTER, f"{reason} Try {in_ram}a newer build or another quant."
+        return Verdict.COULD_BE_FASTER, f"{reason} {_what_to_try(setup, reads)}"
     if ceiling.share < usual.low:
         return Verdict.AS_EXPECTED, f"{reached}: under the usual {others}, but no sign of a fault."
     where = "within" if ceiling.share <= usual.high else "above"
     return Verdict.AS_EXPECTED, f"{reached}, {where} the usual range of {others}."
+
+
+def _what_to_try(setup: Setup, reads: Reads) -> str:
+    if setup.suspects:
+        return f"Start with what was found: {', '.join(setup.suspects)}."
+    threads = "fewer threads, " if reads.ram and setup.threads > FEW_THREADS else ""
+    bios = "the BIOS's memory settings, " if reads.ram else ""
+    return f"Try {threads}{bios}a newer build or another quant."
 
 
 def cannot_judge(why: str) -> tuple[Verdict, str]:

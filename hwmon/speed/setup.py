@@ -43,6 +43,7 @@ class Setup(NamedTuple):
     other_cpus: float = 0.0  # that other work keeps busy
     nodes: tuple[int, ...] = ()  # those that its threads may run on; empty if not known
     pages: Mapping[int, float] = {}  # each node's share of its memory
+    suspects: tuple[str, ...] = ()  # the ids of open findings that can slow it
 
     @property
     def threads(self) -> int:

@@ -108,3 +108,11 @@ def test_a_dead_server_is_offered_nothing():
         (),
         None,
     )
+
+
+def test_a_low_share_points_to_what_was_found_before_any_guess():
+    scene = started()
+    scene.engine.history.add_events([XEON_VM.measured])
+    assert "BIOS" in replied(scene, 2).verdict_reason
+    scene.decoding(2, depth=50).set(tree.MAJOR_FAULTS, 400, "llama").run(30)
+    assert replied(scene, 2).verdict_reason.endswith("what was found: paging.")

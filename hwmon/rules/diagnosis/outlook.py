@@ -8,6 +8,7 @@ from hwmon.model.outlook import Gain, Outlook
 from hwmon.rules.context import Context
 from hwmon.rules.decoding import decoding
 from hwmon.rules.diagnosis.hidden_depth import is_hidden
+from hwmon.rules.diagnosis.suspects import findings_about, is_firm
 from hwmon.rules.server.draft_waste import latest_drafts
 from hwmon.rules.servers import is_down, server_names
 from hwmon.speed.ceiling import cannot_judge, ceiling_of, judge, misfit, unlike_others
@@ -25,7 +26,9 @@ def outlook(context: Context, server: str) -> Outlook:
     decode, last = _decode(context, server), decoding(context, server).last
     # The last reply is what its owner saw. The mean of a few is the better one to predict from.
     gains = gains_of(setup, decode._replace(speed=last.speed)) if decode and last else ()
-    return judge(setup, decode, gains)
+    kinds = (incident.kind for incident in findings_about(context, server))
+    suspects = dict.fromkeys(kind.id for kind in kinds if kind.effect.can_slow and is_firm(kind))
+    return judge(setup._replace(suspects=tuple(suspects)), decode, gains)
 
 
 def gains_for(context: Context, server: str) -> tuple[Gain, ...]:
