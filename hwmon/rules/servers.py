@@ -3,6 +3,7 @@
 from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.process import cgroup, tree
 from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers.discovery.programs import PROGRAMS
 from hwmon.collectors.servers.events import RunBegan
 from hwmon.rules.context import Context
 from hwmon.rules.kinds import Scope
@@ -82,9 +83,13 @@ def bears_on(context: Context, scope: Scope, subject: str, server: str) -> bool:
 
 
 def kind_of(context: Context, server: str) -> str:
-    """llama, ollama, vllm and so on. Where no run says, a found server's name begins with it."""
-    runs = context.history.facts(RunBegan, server)
-    return runs[-1].kind if runs else server.partition(":")[0]
+    """llama, ollama, vllm and so on. Where no run says, its name may: `ollama.service`, say."""
+    if runs := context.history.facts(RunBegan, server):
+        return runs[-1].kind
+    if named := [kind for kind in PROGRAMS if kind in server.lower()]:
+        return max(named, key=len)  # "ollama" has "llama" in it
+    is_on_ollamas_port = server.endswith(f":{PROGRAMS['ollama'].default_port}")
+    return "ollama" if is_on_ollamas_port else ""
 
 
 def threads_setting(context: Context, server: str, count: int) -> str:

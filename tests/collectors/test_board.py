@@ -95,6 +95,9 @@ def test_only_dimm_temperatures_are_taken_from_the_bmc():
         ("MemA Temp,MemB Temp,Memory Temp", "MB Temp,TR1 Temp,VmemABCVRM Temp,GPU1 Mem Temp"),
         ("DIMMG0_TEMP,TEMP_DDR5_A1", "VR_DIMMG0_TEMP,DIMM_Inlet_TEMP"),
         ("04-P1 DIMM 1-6", "08-P1 Mem Zone,01-Inlet Ambient"),
+        # The rest are made up, in the manner of real ones.
+        ("MemAB Temp,MEMEFGH_TEMP,CPU0_DDR_TEMP,RAM Temp", "VRAM Temp,NIC_MEM_TEMP,Mem Ctrl Temp"),
+        ("DIMMA~F Temp", "DIMM Thrm Mgn 1,DIMM_PWR_Temp,DIMM Amb Temp,DIMM_OUT_TEMP,VTT_DDR"),
     ],
 )
 def test_real_boards_names_tell_dimms_from_what_is_around_them(dimms, others):

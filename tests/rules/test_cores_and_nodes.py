@@ -5,9 +5,10 @@ import pytest
 from hwmon.collectors.board import topology
 from hwmon.collectors.cpu import clocks, pressure, rapl
 from hwmon.collectors.host.cpus import CPUS
-from hwmon.collectors.process import numa, placement, tree
+from hwmon.collectors.process import cgroup, numa, placement, tree
 from hwmon.collectors.servers import metrics as server
 from hwmon.collectors.view import ServerView, Thread
+from hwmon.rules.servers import threads_setting
 from tests.support.bench import Scene, read
 
 GIB = 1 << 30
@@ -133,3 +134,37 @@ def test_threads_are_placed_from_sysfs_and_advised_on(tree, vendor, cpus, says):
         scene.set(sample.metric, sample.value, *sample.labels)
     found = [(finding.severity, says in finding.summary) for finding in scene.run(40).raised]
     assert found == ([("info", True)] if says else [])
+
+
+@pytest.mark.parametrize(("gigahertz", "expected"), [(0.8, ["cpu_clock_low"]), (1.5, [])])
+def test_the_lowest_clock_of_all_is_named_where_the_rated_one_is_unknown(gigahertz, expected):
+    assert raised(working().set(clocks.FREQUENCY, gigahertz * 1e9, 0).run(30)) == expected
+
+
+@pytest.mark.parametrize(
+    ("held", "limit", "remedy"),
+    [
+        (1200, None, "leaves much"),
+        (1200, 4096, "leaves much"),
+        (1200, 1210, "Raise its memory limit"),
+        (1950, None, "does not fit"),
+    ],
+)
+def test_a_model_is_said_not_to_fit_only_if_it_fills_the_ram(held, limit, remedy):
+    scene = on_nodes(working(), held / 2, held / 2).set(tree.RESIDENT, held * GIB, "llama")
+    scene.set(cgroup.MEMORY_LIMIT, limit and limit * GIB, "llama")
+    assert remedy in scene.set(tree.MAJOR_FAULTS, 400, "llama").run(30).open["paging"].remedy
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [
+        ("ollama.service", "num_thread 8"),
+        ("127.0.0.1:11434", "num_thread 8"),
+        ("my-vLLM", "OMP_NUM_THREADS=8"),
+        ("llama-cpp-python:8000", "--n_threads 8"),
+        ("big", "-t 8"),
+    ],
+)
+def test_a_recording_without_runs_is_advised_by_the_servers_name(name, setting):
+    assert threads_setting(Scene().run(2).engine.context, name, 8).endswith(setting)

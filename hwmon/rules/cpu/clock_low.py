@@ -26,7 +26,7 @@ CPU_CLOCK_LOW = Kind(
 )
 WINDOW_SECONDS = 18.0  # longer than the heat and power rules take, so that they speak first
 LOW_SHARE = 0.6  # the widest vector code still runs at 70% of the rated clock
-LOW_HERTZ = 0.7e9  # where that is not known: no processor is rated anywhere near this low
+LOW_HERTZ = 0.9e9  # where that is not known: a CPU that is held down sits at 0.4 to 0.8 GHz
 LEAST_LOAD_CPUS = 0.8
 
 

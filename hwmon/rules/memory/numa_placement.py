@@ -23,7 +23,7 @@ NUMA_PLACEMENT = Kind(
     "fell when the split changed; or the kernel keeps migrating pages. Silent for an interleaved "
     "or properly bound process, and for one that only feeds a GPU.",
     remedy="Start it under numactl --interleave=all.",
-    verify="sudo numastat -p llama-server",
+    verify="sudo numastat -p PID",
 )
 UNEVEN = 0.25  # the fullest node's share, above an even one
 MISPLACED = 0.3  # the share of the memory that is beyond what each node's threads call for

@@ -26,7 +26,8 @@ PAGING = Kind(
 SHORT_SECONDS, LONG_SECONDS = 6.0, 12.0
 LEAST_FAULTS_PER_SECOND = 20
 LEAST_BYTES_PER_SECOND = 5e6
-ROOMY_SHARE = 0.5  # a server that holds less of the RAM than this is not too big for it
+# A model that is too big takes all that it can get, so one that holds less than this is not.
+ROOMY_SHARE = 0.75
 
 
 def judge(context: Context) -> Iterator[Answer]:
@@ -98,19 +99,20 @@ def _found(context: Context, server: str, faults: float) -> Found:
 def _room(context: Context, server: str) -> tuple[str, str]:
     """What memory it has, and what to do about that."""
     history = context.history
-    if limit := history.value(cgroup.MEMORY_LIMIT, server):
+    resident = history.value(tree.RESIDENT, server)
+    fitted = sum(history.values(topology.NODE_MEMORY).values())
+    limit = history.value(cgroup.MEMORY_LIMIT, server)
+    if limit and (not fitted or limit < fitted):
         return (
             f"Its cgroup limits it to {units.size(limit)}",
             "Raise its memory limit (MemoryMax=, docker --memory), or use a smaller model.",
         )
-    resident = history.value(tree.RESIDENT, server)
-    fitted = sum(history.values(topology.NODE_MEMORY).values())
     if not (resident and fitted):
         return "It is past loading, and its resident memory is not growing", PAGING.remedy
     room = f"It holds {units.size(resident)} of the machine's {units.size(fitted)}"
     if resident < ROOMY_SHARE * fitted:
         return room, (
-            "Its pages are dropped though it holds little of the RAM. Look for other programs "
+            "Its pages are dropped though it leaves much of the RAM. Look for other programs "
             "that take the rest, a full NUMA node (numastat -m) or vm.zone_reclaim_mode. "
             "Loading the model without mmap, or locking it, keeps it in memory."
         )
