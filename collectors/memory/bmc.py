@@ -27,13 +27,17 @@ MOST_NAMES_SHOWN = 12
 LONGEST_LINE = 300  # several times any real one
 BY_NAME_ALONE = SensorChoice()
 
-# AMD calls a channel's controller a UMC. MEM must begin a word: MemA and Memory1 match, Vmem not.
-_DIMM = re.compile(r"DIMM|DDR\d|DRAM|UMC\d|(?<![A-Z])MEM(ORY)?[A-P]?(?![A-Z])", re.IGNORECASE)
+# AMD calls a channel's controller a UMC. MEM must begin a word: MemAB and Memory1 match, Vmem not.
+_DIMM = re.compile(
+    r"DIMM|DDR\d|DRAM|UMC\d|(?<![A-Z])(DDR|RAM|MEM(ORY)?[A-P]{0,6})(?![A-Z])", re.IGNORECASE
+)
 _NOT_A_DIMM = re.compile(
-    r"VR|MOS|FET|PMIC|VDD|VPP|VDIMM|VOLT"  # their regulators and voltages
-    r"|MRGN|MARGIN"  # degrees below a limit
-    r"|INLET|OUTLET|EXHAUST|AMBIENT|ZONE|AREA|AIR|BOARD|BRD|RISER"  # what is around them
-    r"|GPU|HBM|RAID",  # other parts' memory
+    r"VR|MOS|FET|PMIC|PWM|PWR|POWER|REGULATOR|VDD|VPP|VTT|VDIMM|VOLT|12V"  # what powers them
+    r"|MR?GN|MARGIN"  # degrees below a limit
+    r"|INLET|INTAKE|OUTLET|EXHAUST|AMBIENT|ZONE|AREA|AIR|FAN|BOARD|BRD|RISER"  # what is around them
+    r"|(?<![A-Z])(IN|OUT|AMB|ENV|BD)(?![A-Z])"  # the same, cut short
+    r"|CTRL|CONTROLLER|BUFFER"  # the chips that drive them
+    r"|GPU|HBM|RAID|NIC|SSD|NVME|FPGA|BMC|PSU",  # other parts' memory
     re.IGNORECASE,
 )
 _DEGREES = re.compile(r"[|,]\s*(-?[0-9]{1,3}(?:\.[0-9]+)?)\s*[|,]?\s*degrees C")
