@@ -110,9 +110,12 @@ def test_a_dead_server_is_offered_nothing():
     )
 
 
-def test_a_low_share_points_to_what_was_found_before_any_guess():
+@pytest.mark.parametrize(("speed", "alone"), [(2, "BIOS"), (6.8, "no sign of a fault")])
+def test_a_low_share_points_to_what_was_found_before_any_guess(speed, alone):
     scene = started()
     scene.engine.history.add_events([XEON_VM.measured])
-    assert "BIOS" in replied(scene, 2).verdict_reason
-    scene.decoding(2, depth=50).set(tree.MAJOR_FAULTS, 400, "llama").run(30)
-    assert replied(scene, 2).verdict_reason.endswith("what was found: paging.")
+    assert alone in replied(scene, speed).verdict_reason
+    scene.decoding(speed, depth=50).set(tree.MAJOR_FAULTS, 400, "llama").run(30)
+    answer = replied(scene, speed)
+    assert answer.verdict is Verdict.COULD_BE_FASTER
+    assert answer.verdict_reason.endswith("what was found: paging.")

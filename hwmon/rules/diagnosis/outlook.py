@@ -26,7 +26,7 @@ def outlook(context: Context, server: str) -> Outlook:
     decode, last = _decode(context, server), decoding(context, server).last
     # The last reply is what its owner saw. The mean of a few is the better one to predict from.
     gains = gains_of(setup, decode._replace(speed=last.speed)) if decode and last else ()
-    kinds = (incident.kind for incident in findings_about(context, server))
+    kinds = (incident.kind for incident in findings_about(context, server) if incident.most_loss)
     suspects = dict.fromkeys(kind.id for kind in kinds if kind.effect.can_slow and is_firm(kind))
     return judge(setup._replace(suspects=tuple(suspects)), decode, gains)
 
