@@ -19,6 +19,7 @@ from hwmon.outputs import anonymous, speed, verdict
 from hwmon.outputs.overview import Overview
 from hwmon.outputs.terminal.runs import ending
 from hwmon.outputs.terminal.screen import plain
+from hwmon.speed.changes import tuning_arguments
 
 MAX_RUNS, MAX_EPISODES, MAX_GAINS = 6, 12, 3  # so that it fits a forum's post
 MAX_TEXT_LENGTH = 1000
@@ -122,7 +123,8 @@ def _servers(machine: Overview, runs: Sequence[Run], write: _Writer) -> list[str
             write.text(run.server) + f", run {run.id}",
             write.text(run.kind) + " " + write.code(run.build),
             write.code(run.model.rpartition("/")[2]) + " " + write.text(run.quant),
-            write.code(" ".join((*run.variables, *run.arguments))) or "defaults",
+            write.code(" ".join((*run.variables, *tuning_arguments(run))))
+            or ("defaults" if run.settings else NOT_KNOWN),
             _figure(run.decode_speed),
             _figure(run.prefill_speed),
             plain([ending(run, machine.snapshot.time)]),

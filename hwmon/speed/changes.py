@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from hwmon.model.runs import Prediction, Run
 
-_FLAG = re.compile(r"--?[A-Za-z]")  # -1 is a value
+_FLAG = re.compile(r"--?[A-Za-z]|num_\w+ ")  # -1 is a value; Ollama's options have no dashes
+_OLLAMA_BLOB = "--model sha256-"
+_DESCRIBED = ("model", "quant", "build", "server")
 
 
 class Change(NamedTuple):
@@ -16,21 +18,29 @@ class Change(NamedTuple):
 
 
 def changes_between(a: Run, b: Run) -> list[Change]:
+    if not (a.settings and b.settings):  # it ended before it could be read
+        return []
     before, after = _settings(a), _settings(b)
+    # These always have a value, so one that is missing was not read, and may well be the same.
+    unread = {name for name in _DESCRIBED if name not in before or name not in after}
     return [
         Change(name, before.get(name), after.get(name))
         for name in before | after
-        if before.get(name) != after.get(name)
+        if before.get(name) != after.get(name) and name not in unread
     ]
 
 
 def tuning_arguments(run: Run) -> list[str]:
-    """Without the one that only repeats the model's name."""
-    return [argument for argument in run.arguments if argument != f"--model {run.model}"]
+    """Without the one that only repeats the model's name, or gives Ollama's checksum for it."""
+    return [
+        argument
+        for argument in run.arguments
+        if argument != f"--model {run.model}" and not argument.startswith(_OLLAMA_BLOB)
+    ]
 
 
 def _settings(run: Run) -> dict[str, str]:
-    described = {"model": run.model, "quant": run.quant, "build": run.build, "server": run.kind}
+    described = dict(zip(_DESCRIBED, (run.model, run.quant, run.build, run.kind), strict=True))
     variables = (variable.partition("=") for variable in run.variables)
     return (
         {name: value for name, value in described.items() if value}

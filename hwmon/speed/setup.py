@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from hwmon.collectors.process import cgroup, neighbours, numa, tree
-from hwmon.collectors.servers.events import RunBegan
+from hwmon.collectors.servers.events import RunBegan, RunEnded
 from hwmon.collectors.servers.gguf.events import ModelRead, ModelUnread, Offload
 from hwmon.history.recent import History
 from hwmon.speed.machine import Card, Memory, cards_of, memory_of
@@ -124,4 +124,6 @@ def _why_unread(history: History, server: str, run: str | None, kind: str) -> st
     for fact in reversed(history.facts(ModelUnread, server)):
         if run in (None, fact.run):
             return fact.reason
+    if not history.facts(RunBegan, server) and history.events(RunEnded, server):
+        return "it has no model loaded"
     return "its model's file has not been read, which takes a server on this machine"

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from hwmon.cli.runs import runs
-from hwmon.collectors.servers.events import End
+from hwmon.collectors.servers.events import End, RunEnded
 from hwmon.model.outlook import Gain, Outlook, Verdict
 from tests.support.bench import START
 from tests.support.chatting import MODEL, Chat
@@ -159,3 +159,30 @@ def test_the_gain_predicted_during_a_is_shown_beside_the_result(tmp_path, monkey
     text = shown(1, 2, "--state-dir", tmp_path)
     assert re.search(r"-t 8.*31.0 tokens/s \(27.0 to 35.0\) +run 2 measured (29|30)", text)
     assert re.search(r"-ngl 99.*not tried", text)
+
+
+def test_ollama_s_options_are_told_apart_from_its_blob(tmp_path):
+    with Chat(tmp_path) as chat:
+        for threads, speed in ((8, 30), (2, 15)):
+            chat.launch("--model sha256-54e5dd50", "num_ctx 4096", f"num_thread {threads}")
+            chat.replies(8, speed)
+            chat.stop()
+    (slow,) = (finding for finding in chat.raised if finding.id == "decode_slow")
+    assert slow.summary.endswith("with num_thread 2 in place of num_thread 8")
+    changes = as_json(1, 2, "--state-dir", tmp_path)["changes"]
+    assert changes == [{"name": "num_thread", "before": "8", "after": "2"}]
+    assert "sha256" not in shown("--state-dir", tmp_path)
+
+
+def test_nothing_is_claimed_of_a_run_that_was_never_read(tmp_path):
+    with Chat(tmp_path) as chat:
+        chat.launch("--threads 4")
+        chat.replies(4, 20)
+        chat.stop()
+        unread = RunEnded(time=chat.time, subject="llama", run="other", end=End.CRASHED)
+        chat._news.append(unread)
+        chat.wait(4)
+    assert "defaults" not in shown("--state-dir", tmp_path)
+    compared = shown(1, 2, "--state-dir", tmp_path)
+    assert "No reply of run 2 has been timed" in compared and "not set" not in compared
+    assert as_json(1, 2, "--state-dir", tmp_path)["changes"] == []

@@ -12,7 +12,7 @@ from hwmon.collectors.sample import Metric
 from hwmon.collectors.servers import metrics as server
 from hwmon.model import series
 from hwmon.model.explanation import Explanation, Unchecked
-from hwmon.model.findings import Status
+from hwmon.model.findings import Finding, Status
 from hwmon.model.outlook import Basis, Ceiling, Device, Evidence, Gain, Verdict
 from hwmon.model.snapshot import Snapshot
 from hwmon.outputs import overview
@@ -144,3 +144,12 @@ def test_a_blind_machine_s_explanation_leads_with_the_server():
         "",
         "Not seen: no DIMM can be read.",
     ]
+
+
+def test_the_remedy_under_check_s_headline_is_never_for_something_else():
+    health = Health(SourceState.UNSUPPORTED, "this is a VM", "Run hwmon on the host.")
+    blind = SEEING._replace(blind=health, collectors={"dimm": health})
+    assert plain(check_blocks(blind)).splitlines()[1] == "Remedy: Run hwmon on the host."
+    slow = blind._replace(findings=[msgspec.convert(SLOWDOWN, Finding)])
+    above, _, unread = plain(check_blocks(slow)).partition("Not read")
+    assert health.remedy in unread and health.remedy not in above

@@ -42,6 +42,12 @@ def test_other_ends_are_no_crash(how):
     assert end(running(), how, signal=9).raised == []
 
 
+@pytest.mark.parametrize(("how", "suspects_a_kill"), [(End.STOPPED, False), (End.UNKNOWN, True)])
+def test_a_server_that_its_owner_stopped_is_down_but_no_kill_is_suspected(how, suspects_a_kill):
+    down = end(running().set(metrics.UP, 0, "llama"), how).run(10).open["server_down"]
+    assert ("out-of-memory" in down.remedy) == suspects_a_kill
+
+
 def test_each_death_is_an_incident():
     scene = end(end(running(), signal=11).run(6), signal=11).run(60)
     assert [finding.id for finding in scene.raised] == ["server_crashed"] * 2

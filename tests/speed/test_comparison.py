@@ -129,8 +129,10 @@ def test_a_band_keeps_the_mean_and_variance_of_what_went_in():
 
 
 def test_changes_name_each_flag_and_variable_whatever_their_order():
-    a = run(build="b1", arguments=("--threads 4", "--no-mmap", "--n-gpu-layers -1", "--ctx-size 9"))
+    arguments = ("--threads 4", "--no-mmap", "--n-gpu-layers -1", "--ctx-size 9")
+    a = run(settings="a", build="b1", quant="F32", arguments=arguments)
     b = run(
+        settings="b",
         build="b2",
         arguments=("--ctx-size 9", "--n-gpu-layers -1", "--threads 8"),
         variables=("OMP_NUM_THREADS=2",),

@@ -63,7 +63,7 @@ PRIVATE = re.compile(
 IRRELEVANT = re.compile(
     r"\b(ports?|host|listen|uds|url|path|dir|file|config|ssl|cors|origins?|prefix(?!-cach)|alias"
     r"|name|tags|log(s|ging)?|verbos\w+|debug|colors?|metrics|slots$|props|endpoint|(web)?ui"
-    r"|timeout|offline|sleep|seed|temp(erature)?|top|min-p|penalty|predict|jinja|reasoning)\b"
+    r"|timeout|offline|cloud|sleep|seed|temp(erature)?|top|min-p|penalty|predict|jinja|reasoning)\b"
     r"|^-(a|n|s|v|lv|to|rea)$"
 )
 # Under such a name, a plain number or on/off is a setting, even in a fork that hwmon never saw.

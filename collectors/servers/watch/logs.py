@@ -18,6 +18,11 @@ MIB = 1 << 20
 _PROMPT = re.compile(r"task (\d{1,15}) \| new prompt,.*(?:task\.n|n_prompt)_tokens = (\d{1,15})")
 _CHILD = re.compile(r"\[\s*(\d{1,5})\] ")  # a router leads its children's lines with their ports
 _BUFFER = re.compile(r"load_tensors: +(\S{1,40})(?: model)? buffer size = *(\d{1,9}\.\d{1,6}) MiB")
+# Ollama gives a runner these options in a request, so only the log shows them (seen in 0.24.0).
+# The layers on a GPU are left out: a fall back to the CPU is a fault, and no choice of the owner's.
+_OLLAMA_LOAD = 'msg=load request="{Operation:commit '
+_OLLAMA_OPTIONS = {"BatchSize": "num_batch", "NumThreads": "num_thread"}
+_OLLAMA_FIELD = re.compile(rf" ({'|'.join(_OLLAMA_OPTIONS)}):(\d{{1,9}})\b")
 
 
 class _ChildLog:
@@ -40,6 +45,7 @@ class LogFacts:
         self._cache = re.compile(cache_pattern)
         self._children: dict[int | None, _ChildLog] = {}  # by port; None is the server itself
         self._prompts: dict[int, int] = {}
+        self._ollama_options: tuple[str, ...] = ()
         self._unfinished: dict[int, bytes] = {}
         self._last_lines: deque[str] = deque(maxlen=LAST_LINES)
         self._lock = threading.Lock()
@@ -67,6 +73,12 @@ class LogFacts:
         """Bytes of weights by the name of their buffer, such as CUDA0. Often needs -lv 4."""
         with self._lock:
             return dict(self._children[port].buffers) if port in self._children else {}
+
+    def take_ollama_options(self) -> tuple[str, ...]:
+        """Those of the model that Ollama loaded last, such as "num_thread 8"."""
+        with self._lock:
+            options, self._ollama_options = self._ollama_options, ()
+            return options
 
     def shows_load(self, port: int | None) -> bool:
         """Whether it has llama-server's line for a load, and so will have those for requests."""
@@ -99,6 +111,9 @@ class LogFacts:
         elif match := _PROMPT.search(line):
             prompts = [*self._prompts.items(), (int(match[1]), int(match[2]))]
             self._prompts = dict(prompts[-MAX_REMEMBERED:])
+        elif _OLLAMA_LOAD in line:
+            found = dict(_OLLAMA_FIELD.findall(line)).items()
+            self._ollama_options = tuple(f"{_OLLAMA_OPTIONS[name]} {n}" for name, n in found)
         elif "load" in line:
             _read_load(child, line)
         else:

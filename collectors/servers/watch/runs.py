@@ -26,6 +26,7 @@ class _Run:
     model: Model
     load_seconds: float | None
     announced: object = None  # what was last said of it
+    logged_options: tuple[str, ...] = ()
     readings: int = 0
     requests: list[Request] = field(default_factory=list)  # not yet sent
     trust_in_log: int = 0  # requests that may yet be missing from it
@@ -79,6 +80,7 @@ class Runs:
         logged = self._log.take_requests()
         ended, self._ended = self._ended, []
         runs = [*ended, *self._runs.values()]
+        self._claim_logged_options()
         for run in runs:
             own_lines = logged.pop(run.model.port, []) if run.model.port or len(runs) == 1 else []
             if len(runs) == 1:  # the lines of Ollama's only runner come with no port
@@ -93,6 +95,12 @@ class Runs:
             if run.announced and run.model.process is None:  # a process's end has its own inquest
                 end = End.UNLOADED if run.model.port else End.UNKNOWN
                 yield RunEnded(time=now, subject=self._server, run=run.id, end=end)
+
+    def _claim_logged_options(self) -> None:
+        """Ollama's line does not say which runner it is about, so it needs a single new one."""
+        new = [run for run in self._runs.values() if run.announced is None]
+        if len(new) == 1 and new[0].model.name:
+            new[0].logged_options = self._log.take_ollama_options() or new[0].logged_options
 
     @staticmethod
     def _merge(run: _Run, logged: list[Request]) -> None:
@@ -116,7 +124,7 @@ class Runs:
         arguments, variables = (
             settings_of(process.arguments, process.environment) if process else ((), ())
         )
-        arguments = (*arguments, *model.arguments)
+        arguments = (*arguments, *model.arguments, *run.logged_options)
         yield RunBegan(
             time=now,
             subject=self._server,

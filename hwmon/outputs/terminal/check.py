@@ -8,7 +8,7 @@ from hwmon.outputs import overview
 from hwmon.outputs.overview import Dimm, Overview
 from hwmon.outputs.terminal import parts, screen
 from hwmon.outputs.terminal.blocks import Block, Heading, Line, Span, Table, Unbroken, dim
-from hwmon.outputs.verdict import headline
+from hwmon.outputs.verdict import alarms, headline
 
 MAX_HEADLINE = 140  # with the status before it, this fits a text message
 WARN_ETA_SECONDS = 300  # the threshold in the performance data, as the heat rule has it
@@ -61,8 +61,8 @@ def _details(machine: Overview, verbose: bool) -> list[Block]:
     blocks: list[Block] = []
     if snapshot.origin:
         blocks.append(f"These readings are of {snapshot.origin}.")
-    if snapshot.blind and snapshot.blind.remedy:
-        blocks.append(f"Remedy: {snapshot.blind.remedy}")
+    if remedy := _remedy_for_headline(snapshot):
+        blocks.append(f"Remedy: {remedy}")
     for finding in snapshot.findings:
         blocks += ["", *parts.finding_in_full(finding)]
     return [
@@ -75,6 +75,11 @@ def _details(machine: Overview, verbose: bool) -> list[Block]:
         *parts.gpus(machine),
         *_unread_sources(machine, verbose),
     ]
+
+
+def _remedy_for_headline(snapshot: Snapshot) -> str:
+    """Under a finding's headline, the remedy for blindness would read as the finding's own."""
+    return snapshot.blind.remedy if snapshot.blind and not alarms(snapshot) else ""
 
 
 def _dimms(machine: Overview) -> list[Block]:
@@ -127,7 +132,7 @@ def _throttling(machine: Overview) -> list[Block]:
 def _unread_sources(machine: Overview, verbose: bool) -> list[Block]:
     snapshot = machine.snapshot
     expected = (*MAIN_SOURCES, "server") if machine.servers else MAIN_SOURCES
-    already_advised = snapshot.blind.remedy if snapshot.blind else ""
+    already_advised = _remedy_for_headline(snapshot)
     rows: list[list[Line]] = []
     absent = []
     for name, source in snapshot.collectors.items():

@@ -50,6 +50,8 @@ def _speed(per_second: float | None) -> str:
 
 
 def settings(run: Run, before: Run | None) -> Line:
+    if not run.settings:
+        return dim("not known")
     if before is None:
         return " ".join((*run.variables, *tuning_arguments(run))) or dim("defaults")
     changes = [_briefly(change) for change in changes_between(before, run)]
@@ -86,7 +88,9 @@ def comparison(a: Run, b: Run, result: Comparison, now: float) -> list[Block]:
         *_remarks(a, b, result),
         Heading("What differed"),
     ]
-    if changes:
+    if unread := [run.id for run in (a, b) if not run.settings]:
+        blocks.append(f"  Not known: run {unread[0]} ended before hwmon could read it.")
+    elif changes:
         rows = [[each.name, _value(each.before), _value(each.after)] for each in changes]
         blocks.append(Table(rows, titles))
     elif a.settings == b.settings:
@@ -138,6 +142,8 @@ def _remarks(a: Run, b: Run, result: Comparison) -> Iterator[str]:
             f"The change is {_interval(result.estimate)} (95% interval), "
             f"from {of_a:,} and {of_b:,} measurements at like depth and concurrency."
         )
+    elif idle := [run.id for run in (a, b) if not (run.decode or run.set_aside)]:
+        yield f"No reply of run {idle[0]} has been timed, and each needs {LEAST_REQUESTS}."
     elif not result.with_faults:
         yield (
             f"Each needs {LEAST_REQUESTS} at a depth and concurrency that the other has too; "

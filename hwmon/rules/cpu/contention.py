@@ -88,7 +88,7 @@ def _found(context: Context, server: str, share: float) -> Found:
     evidence = [
         f"Run-queue wait is {history.rate(tree.WAIT, WINDOW_SECONDS, server):.2f} s a second"
     ]
-    if cpus:
+    if cpus and busy:  # in chat, most rounds are idle
         evidence.append(
             f"{units.count_of(busy, 'busy thread')} may use {units.count_of(cpus, 'CPU')}"
         )

@@ -84,7 +84,8 @@ def _with_values(words: tuple[str, ...]) -> list[str]:
     for word in words:
         is_flag = word.startswith("-") and not word[1:2].isdigit()
         is_variable = "=" in word and word.partition("=")[0].isupper()
-        if is_flag or is_variable or not options:
+        has_its_value = " " in word  # as Ollama's options have, which begin with no dash
+        if is_flag or is_variable or has_its_value or not options:
             options.append(word)
         else:
             options[-1] += f" {word}"

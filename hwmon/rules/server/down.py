@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers.events import End, RunBegan, RunEnded
 from hwmon.collectors.servers.watch.state import Phase
 from hwmon.model import series, units
 from hwmon.model.findings import Outcome, Severity
@@ -23,6 +24,11 @@ SERVER_DOWN = Kind(
 )
 DOWN_SECONDS = 4.0  # longer than a quick restart takes
 _PLAIN_SIGN = ("It is neither ready nor loading", SERVER_DOWN.remedy)
+_STOPPED_SIGN = (
+    "It was told to stop, and did not crash",
+    "Start it again if it is still wanted. If you did not stop it, look for what did, such as "
+    "earlyoom or a terminal that was closed.",
+)
 _SIGNS = {
     Phase.NOT_SERVING.value: (
         "What answers at its address gives errors, or is another program",
@@ -61,10 +67,19 @@ def judge(context: Context) -> Iterator[Answer]:
         elif history.value(metrics.STOPPED, server):
             yield Clear(server, "an operator has stopped it", Outcome.GONE)
         elif context.is_open(SERVER_DOWN, server) or _has_stayed_down(context, server):
-            phase = history.newest_labels(metrics.PHASE, server)
-            sign, remedy = _SIGNS.get(phase[1] if phase else "", _PLAIN_SIGN)
+            sign, remedy = _sign_and_remedy(context, server)
             evidence = (sign, *_what_hwmon_will_do(context, server))
             yield SERVER_DOWN.found(server, "the server is not answering", *evidence, remedy=remedy)
+
+
+def _sign_and_remedy(context: Context, server: str) -> tuple[str, str]:
+    history = context.history
+    phase = history.newest_labels(metrics.PHASE, server)
+    if phase and phase[1] in _SIGNS:
+        return _SIGNS[phase[1]]
+    ends = [end for end in history.events(RunEnded, server) if not end.of_runner]
+    was_stopped = ends and ends[-1].end is End.STOPPED and not history.facts(RunBegan, server)
+    return _STOPPED_SIGN if was_stopped else _PLAIN_SIGN
 
 
 def _has_stayed_down(context: Context, server: str) -> bool:

@@ -85,7 +85,8 @@ def _rereads(turns: Sequence[Turn]) -> list[Turn]:
 
 def _found(context: Context, server: str, rereads: Sequence[Turn]) -> Found:
     last = rereads[-1]
-    cost = f", which took {units.duration(last.seconds)}" if last.seconds else ""
+    is_noticeable = last.seconds is not None and last.seconds >= 1
+    cost = f", which took {units.duration(last.seconds or 0)}" if is_noticeable else ""
     kind = kind_of(context, server)
     reasons, remedy = _REASONS.get(kind, _REASONS["llama"])
     return PROMPT_REREAD.found(

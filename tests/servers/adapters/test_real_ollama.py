@@ -81,6 +81,23 @@ def test_its_tokens_are_counted_by_its_runner_s_writes(ollama, medium, own_engin
         assert watcher.watch_for(0.5)[-1][TOKENS] - before - counted < 10
 
 
+def test_options_that_only_its_log_shows_are_settings_of_the_run(ollama, tiny, tmp_path):
+    with (
+        open(tmp_path / "log", "w") as log,
+        ollama.serving(tiny, stderr=log) as process,
+        Watcher(Target("s", pid=process.pid)) as watcher,
+    ):
+        for count, batch in enumerate((512, 64), 1):
+            request = ollama.request(1)
+            request["options"]["num_batch"] = batch
+            ollama.ask("/api/generate", request)
+            watcher.until(lambda _, n=count: len({r.run for r in watcher.of_kind(RunBegan)}) == n)
+        first, *_, second = watcher.of_kind(RunBegan)
+    assert {"num_batch 512", "num_thread 1"} <= set(first.arguments)
+    assert set(second.arguments) - set(first.arguments) == {"num_batch 64"}
+    assert first.settings != second.settings
+
+
 def test_a_runner_that_freezes_or_dies_in_the_middle_of_a_request(ollama, serving):
     ollama.generate(1)
     (runner,) = runners_of(serving.pid)
