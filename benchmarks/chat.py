@@ -11,10 +11,12 @@ import contextlib
 import json
 import os
 import random
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -25,7 +27,9 @@ from tests.support.running import Daemon, eventually, free_port
 MODEL_MB = 120  # 60 to 90 tokens a second on one thread
 MOST_ERROR = 0.05
 REQUESTS_TO_BASELINE, REQUESTS_TO_SLOWDOWN = 20, 10
-OLLAMA_REQUESTS = 10
+OLLAMA_REQUESTS = LEAST_HEALTHY_REQUESTS = 10
+HOG = ("sh", "-c", "while :; do :; done")
+DUTY_SECONDS = 0.01
 SHORTEST_SECONDS, LONGEST_SECONDS = 1, 5
 PAUSE_SECONDS = 2.3  # a little over a round, so that each reply's figure can be read
 SERVER_CPU = max(os.sched_getaffinity(0))
@@ -95,11 +99,32 @@ class Chat:
         return statistics.median(sizes) <= MOST_ERROR and within >= 0.9 * len(sizes)
 
 
-def llama_case(name, model):
+@contextlib.contextmanager
+def paused_half_the_time(pid):
+    """Halves a server's speed in a way that no check can see."""
+    done = threading.Event()
+
+    def pause_and_resume():
+        while not done.wait(DUTY_SECONDS):
+            os.kill(pid, signal.SIGSTOP)
+            time.sleep(DUTY_SECONDS)
+            os.kill(pid, signal.SIGCONT)
+
+    (thread := threading.Thread(target=pause_and_resume)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def llama_case(name, model, hog):
     with llama(model, *LLAMA_CASES[name]) as (client, pid), watching(pid) as daemon:
         chat = Chat(daemon, lambda n: client.complete(n)["timings"]["predicted_per_second"])
         baseline = chat.turns_until("baseline_tokens_per_second", REQUESTS_TO_BASELINE)
-        with on_the_server_s_cpu("sh", "-c", "while :; do :; done"):  # this halves its speed
+        for _ in range(LEAST_HEALTHY_REQUESTS - len(chat.errors)):
+            chat.turn()
+        with on_the_server_s_cpu(*HOG) if hog else paused_half_the_time(pid):
             named = chat.turns_until("slowdown", REQUESTS_TO_SLOWDOWN)
     accurate = chat.report(name)
     cause = chat.explanation["cause"]
@@ -153,6 +178,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--only", choices=[*LLAMA_CASES, *OLLAMA_CASES], action="append")
     parser.add_argument("--minutes", type=float, help="of healthy chat (default case: log)")
+    parser.add_argument("--hog", action="store_true", help="halve the speed with a visible cause")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         model = make_model(scratch, MODEL_MB)
@@ -160,7 +186,10 @@ def main():
             met = [healthy_chat(name, model, options.minutes) for name in options.only or ["log"]]
         else:
             names = options.only or [*LLAMA_CASES, *OLLAMA_CASES]
-            met = [(llama_case if n in LLAMA_CASES else ollama_case)(n, model) for n in names]
+            met = [
+                llama_case(n, model, options.hog) if n in LLAMA_CASES else ollama_case(n, model)
+                for n in names
+            ]
     return all(met)
 
 

@@ -24,6 +24,7 @@ from hwmon.collectors.servers.timing import llama as timing
 from hwmon.collectors.servers.timing.cpu import (
     GLANCE_SECONDS,
     CpuGauge,
+    awake_seconds,
     cpu_seconds,
     idle_glance_seconds,
 )
@@ -209,8 +210,10 @@ class Llama(Adapter):
         now = self._clock()
         self._has_slots = reply.status not in _OFF or bool(self._tracker.slots)
         if self._has_slots:
+            process, was_busy = self._hints.process, bool(self._tracker.busy)
+            awake = awake_seconds(process.pid) if process and (was_busy or working) else None
             self._tracker.update(objects(reply.json(list)), working)
-            self._timer.polls.update(self._tracker.slots, sent, now)
+            self._timer.polls.update(self._tracker.slots, sent, now, awake)
 
     def _ask(self) -> Reading:
         tracker, first = self._tracker, self._asked is None

@@ -66,7 +66,8 @@ class OwnRunner(Adapter):
         except PermissionError:
             raise Denied("Ollama's runner is another user's, so its speed cannot be seen") from None
         fields = dict(zip(words[::2], words[1::2], strict=False))
-        return Calls(now, *(int(fields[name]) for name in (b"syscw:", b"syscr:", b"wchar:")))
+        names = (b"syscw:", b"syscr:", b"wchar:", b"rchar:")
+        return Calls(now, *(int(fields[name]) for name in names))
 
     def poll(self, hints: Hints) -> Reading:
         assert hints.process

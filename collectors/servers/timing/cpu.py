@@ -18,6 +18,20 @@ def cpu_seconds(pid: int) -> float | None:
         return None
 
 
+def awake_seconds(pid: int) -> float | None:
+    """For how long its main thread has had a CPU or wanted one (proc(5), schedstat).
+
+    That thread runs llama-server's decode, and sleeps as soon as a reply ends. Its workers may
+    spin on for a fifth of a second.
+    """
+    try:
+        with open(f"/proc/{pid}/schedstat", "rb", buffering=0) as file:
+            ran, waited, _ = file.read(128).split()
+    except OSError:
+        return None
+    return (int(ran) + int(waited)) / 1e9
+
+
 def idle_glance_seconds(idle_seconds: float) -> float:
     return GLANCE_SECONDS if idle_seconds < ATTENTIVE_SECONDS else 2 * GLANCE_SECONDS
 

@@ -1,7 +1,9 @@
 """Requests timed from outside, by polls of llama-server's /slots.
 
 Two polls inside a request give its speed. They are sent when the server's CPU time says that work
-has begun, and ever more rarely after that. What is timed runs from the first of them to the last.
+has begun, and ever more rarely after that. Speed can swing by a fifth within a reply, so what comes
+after the last of them is timed too: the slot keeps the final count, and the server's main thread
+shows for how much longer it worked.
 """
 
 from dataclasses import dataclass
@@ -10,7 +12,7 @@ from typing import NamedTuple
 from hwmon.collectors.servers.adapters.slots import Slot
 from hwmon.collectors.servers.events import Timing
 from hwmon.collectors.servers.timing.cpu import GLANCE_SECONDS
-from hwmon.collectors.servers.timing.request import Request
+from hwmon.collectors.servers.timing.request import Request, with_first_token
 
 LEAST_TIMED_SECONDS = 0.15  # over less, the delay of a reply is too large a part
 PREFILL_POLL_SECONDS = 0.5  # the reply that follows may be short
@@ -25,6 +27,7 @@ MAX_PREFILL_ERROR = 0.2
 class Point(NamedTuple):
     time: float
     tokens: int
+    awake: float | None = None  # the main thread's clock, which stands still while it sleeps
 
 
 @dataclass
@@ -72,19 +75,25 @@ class PollTimer:
             return min(polled - request.seen, PREFILL_POLL_SECONDS)
         return max(GAP_SHARE * (polled - request.first.time), LEAST_TIMED_SECONDS)
 
-    def update(self, slots: list[Slot], sent: float, now: float) -> None:
+    def update(
+        self, slots: list[Slot], sent: float, now: float, awake: float | None = None
+    ) -> None:
         """Take in the reply to a poll that was `sent`."""
         earlier, self._slots = dict(enumerate(self._slots)), slots
         busy = sum(slot.busy for slot in slots)
         was_open, self._open = self._open, {}
+        same_tasks = [slot.task for slot in slots] == [slot.task for slot in earlier.values()]
+        has_only_ended = same_tasks and not busy and len(was_open) == 1
         for number, slot in enumerate(slots):
             request, before = was_open.get(number), earlier.get(number)
             if request and not (slot.busy and slot.task == request.slot.task):
+                if has_only_ended:
+                    _reach_end(request, slot, Point(now, slot.counted, awake))
                 self._close(request)
                 request = None
             if slot.busy:
                 request = request or _Open(slot, self._quiet, sent)
-                self._advance(request, slot, before, Point(now, slot.decoded))
+                self._advance(request, slot, before, Point(now, slot.decoded, awake))
                 request.busy = max(request.busy, busy)
                 self._open[number] = request
             elif before and before.task != slot.task:  # it began and ended between two polls
@@ -117,7 +126,24 @@ class PollTimer:
             prefill = first_token - (request.seen - doubt)
             if doubt <= MAX_PREFILL_ERROR * prefill:
                 ended.prefill_seconds = prefill
+        if request.slot.depth is None:  # such a build, which is older, counts the first token too
+            ended.seconds = with_first_token(ended.seconds, last.tokens)
         self._ended.append(ended)
+
+
+def _reach_end(request: _Open, slot: Slot, final: Point) -> None:
+    """Moves a request's last point to its end. The server has done nothing else since then."""
+    first, last = request.first, request.last
+    if not (first and last and first.awake and last.awake and final.awake):
+        return
+    # Where the final count is worked out from the depth, drafts in flight make it inexact.
+    if last.awake <= first.awake or (slot.speculative and slot.depth is not None):
+        return
+    awake_share = (last.awake - first.awake) / (last.time - first.time)
+    end = last.time + (final.awake - last.awake) / awake_share
+    tokens = final.tokens + (slot.depth is not None)  # the last token never joins the depth
+    if tokens > last.tokens and end > last.time:
+        request.last = Point(min(end, final.time), tokens)
 
 
 def _describe(slot: Slot, tokens_at_middle: float, busy: int = 1) -> Request:

@@ -28,3 +28,11 @@ class Request:
     def is_timed(self) -> bool:
         """The first token comes from prefill, so one alone says nothing of decode."""
         return self.tokens > 1 and self.seconds > 0
+
+
+def with_first_token(seconds: float, tokens: int) -> float:
+    """Shortens a time so that the speed is as Ollama and older llama-servers give it.
+
+    They divide all of a reply's tokens by the time since the first, which prefill made.
+    """
+    return seconds * (tokens - 1) / tokens if tokens > 1 else seconds

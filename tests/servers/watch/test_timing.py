@@ -37,7 +37,8 @@ class Reply:
         shown = decoded * busy if new_build else decoded or STALE
         slot["next_token"] = {"n_decoded": shown, "has_next_token": busy and decoded > 0}
         if new_build:
-            slot |= {"n_prompt_tokens": 500 + decoded, "n_prompt_tokens_processed": 100}
+            depth = 500 + decoded - (now >= self.end)  # the last token is never fed back
+            slot |= {"n_prompt_tokens": depth, "n_prompt_tokens_processed": 100}
             slot |= {"n_prompt_tokens_cache": 400}
         return [slot]
 
@@ -50,7 +51,7 @@ def watch(reply, new_build, seconds=60):
         if timer.wants_poll(now, gauge.is_working(reply.cpu(now), now)) or not tick:
             polls += bool(tick)
             tracker.update(reply.slots(now, new_build))
-            timer.update(tracker.slots, now, now)
+            timer.update(tracker.slots, now, now, awake=1 + reply.cpu(now) / 4)
     return timer.take(), polls
 
 
@@ -61,10 +62,28 @@ def test_replies_of_a_second_and_more_are_timed_by_a_few_polls(new_build):
         seconds = chance.choice([1, chance.uniform(1, 5)])
         reply = Reply(chance.uniform(1, 3), chance.uniform(0, 0.3), seconds, speed=200)
         (request,), polls = watch(reply, new_build, 12)
-        # Up to a quarter of a second at each end goes untimed, and its speed differs there.
+        # Up to a quarter of a second at its start goes untimed, and its speed differs there.
         assert request.tokens / request.seconds == pytest.approx(reply.tokens / seconds, rel=0.05)
         assert polls <= 16, seed
         assert request.depth_known == new_build
+
+
+class StumblingReply(Reply):
+    """Its last sixth is at a tenth of the speed."""
+
+    def decoded(self, now):
+        spent = min(now, self.end) - self.first_token
+        worth = spent - 0.9 * max(spent - self._seconds * 5 / 6, 0)
+        return int(self._speed * worth) + 1 if spent >= 0 else 0
+
+
+@pytest.mark.parametrize("new_build", [False, True])
+def test_what_follows_the_last_poll_inside_a_reply_is_timed_too(new_build):
+    for tenths in range(20, 50):
+        reply = StumblingReply(1.2, 0, tenths / 10, speed=200)
+        (request,), _ = watch(reply, new_build, 12)
+        own_speed = reply.tokens / (tenths / 10)
+        assert request.tokens / request.seconds == pytest.approx(own_speed, rel=0.01)
 
 
 def test_a_long_reply_costs_few_more_polls_and_a_long_prefill_is_timed():
@@ -94,17 +113,27 @@ def test_writes_time_each_of_two_requests_and_leave_out_the_prefill_between():
     request = [(1, 4)] + [(0, 0)] * 20 + [(2, 0)] + [(5, 0), (6, 1)] * 5 + [(4, 2)]
     for tick, (wrote, read) in enumerate([(0, 0), *request, *request]):
         writes, reads = writes + wrote, reads + read
-        timer.update(Calls(tick / 10, writes, reads))
+        timer.update(Calls(tick / 10, writes, reads, read_bytes=8 * reads))
     timer.end()
     requests = timer.take()
-    assert [each.tokens / each.seconds for each in requests] == pytest.approx([50, 50])
+    assert [each.tokens / each.seconds for each in requests] == pytest.approx([51, 51], rel=0.01)
     assert [each.prefill_seconds for each in requests] == pytest.approx([2.1, 2.1])
+
+
+@pytest.mark.parametrize("quota", [b"-1\n", b"max 100000\n"], ids=["cgroup v1", "cgroup v2"])
+def test_a_runner_s_reads_of_its_quota_take_no_token_away(quota):
+    timer = WriteTimer()
+    for tick in range(51):
+        wake_ups, quota_reads = tick // 4, tick // 10
+        read_bytes = 8 * wake_ups + len(quota) * quota_reads
+        timer.update(Calls(tick / 10, tick + wake_ups, wake_ups + quota_reads, 0, read_bytes))
+    assert timer.tokens == 50
 
 
 def test_the_stray_calls_of_an_idle_runner_are_no_request():
     timer = WriteTimer()
     for tick in range(10):
-        timer.update(Calls(tick, tick, tick))
+        timer.update(Calls(tick, tick, tick, read_bytes=8 * tick))
     assert (timer.tokens, timer.streamed, timer.take()) == (0, 0, [])
 
 
