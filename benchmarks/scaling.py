@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.table import Table
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.process import numa
-from hwmon.collectors.servers.discovery import processes
+from hwmon.collectors.servers.discovery import table as process_table
 from hwmon.collectors.servers.target import Target
 from hwmon.config.settings import Settings
 from hwmon.daemon.pipeline import Pipeline
@@ -84,7 +84,7 @@ def machine_size(table, scratch):
         "ms",
         12,
     )
-    processes.age_of = lambda _: 3600  # settled processes: the injected clock outruns their age
+    process_table.age_of = lambda _: 3600  # settled: the injected clock outruns their age
     figures, sleepers = [], []
     try:
         for count in (200, 2000):

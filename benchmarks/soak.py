@@ -24,7 +24,7 @@ from tests.support.bench import FakeClock
 from tests.support.trees import Tree
 
 SENSOR = "sys/class/hwmon/hwmon0/temp1_input"
-FAULT_EVERY, FAULT_ROUNDS, RESTART_EVERY = 2000, 100, 250_000
+FAULT_EVERY, FAULT_ROUNDS, STARTS = 2000, 100, 4
 ROUNDS_A_REPLY = 5
 
 
@@ -32,7 +32,7 @@ class Workload(Collector):
     """A decoding server, its runs and replies, and its throttle counter."""
 
     name, metrics, fault, model = "workload", (), None, 0
-    tokens = lost = rounds = 0
+    tokens = lost = rounds = flags = 0
     run = None
 
     def collect(self):
@@ -51,14 +51,15 @@ class Workload(Collector):
     def _events(self):
         self.rounds += 1
         now, model = self.host.clock.now(), f"model-{self.model}"
-        if self.run and (self.fault == "server down" or self.run.model != model):
+        settings = f"{model} {self.flags}"
+        if self.run and (self.fault == "server down" or self.run.settings != settings):
             end = events.End.CRASHED if self.fault == "server down" else events.End.UNLOADED
             yield events.RunEnded(time=now, subject="s", run=self.run.run, end=end)
             self.run = None
         if self.fault == "server down":
             return
         if self.run is None:
-            launch = {"since": now, "kind": "llama", "model": model, "settings": model}
+            launch = {"since": now, "kind": "llama", "model": model, "settings": settings}
             self.run = events.RunBegan(time=now, subject="s", run=repr(now), **launch)
             yield self.run
         if self.rounds % ROUNDS_A_REPLY == 0:
@@ -84,6 +85,7 @@ def stage(fault, tree, clock, dice):
     clock.time += 3600 * (fault == "suspend")
     clock.stepped += dice.choice((-600, 600)) * (fault == "clock step")
     Workload.model += fault == "new model"
+    Workload.flags += fault == "new settings"
 
 
 def start(tree, clock, state_dir):
@@ -100,7 +102,7 @@ def start(tree, clock, state_dir):
 
 def main(rounds=1_000_000):
     faults = ["hot", "throttles", "invalid", "garbage", "vanishes", "raises", "resets"]
-    faults += ["server down", "suspend", "clock step", "new model"]
+    faults += ["server down", "suspend", "clock step", "new model", "new settings"]
     logging.basicConfig(level=logging.INFO, handlers=[volume := LogVolume()])
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # handing the GIL between cores is slow
     clock, dice, process, rows = FakeClock(), random.Random(1), psutil.Process(), []
@@ -138,7 +140,7 @@ def main(rounds=1_000_000):
                 )
                 volume.lines = 0
                 print("{:9} {:6.1f} {:12} {:8} {:10}".format(number, *rows[-1]), flush=True)
-            if number % RESTART_EVERY == 0:
+            if number % (rounds // STARTS) == 0:
                 pipeline.close()
                 pipeline = start(tree, clock, scratch)
         pipeline.close()
