@@ -14,6 +14,8 @@ import tempfile
 from tests.support.llama import LlamaServer, make_model
 from tests.support.running import Daemon
 
+MOST_LOSS = 0.006
+
 
 def main(pairs=24, run_seconds=10):
     cores = len(os.sched_getaffinity(0))
@@ -43,7 +45,7 @@ def main(pairs=24, run_seconds=10):
     print(
         f"loss with hwmon on: {mean:.2%} (95% interval {mean - margin:.2%} to {mean + margin:.2%})"
     )
-    return mean < 0.01
+    return mean < MOST_LOSS
 
 
 if __name__ == "__main__":
