@@ -11,6 +11,7 @@ from hwmon.rules.kinds import Scope
 # Without a loading series, reading storage at least this fast while not up counts as a load.
 LOADING_RATES = ((tree.STORAGE_READ, 1e5), (tree.MAJOR_FAULTS, 20))
 LOADING_WINDOW_SECONDS = 30.0
+DESKTOP_BYTES = 2 << 30  # at most what a desktop holds on a card
 FEEDING_THREADS = 2  # one to launch the GPU's work, and one to sample
 # How each kind of server is told its number of threads.
 _THREADS = {
@@ -65,6 +66,10 @@ def uses_card(context: Context, server: str, card: str) -> bool:
     held = history.value(gpu.SERVER_CARD_MEMORY, server, card)
     if held is None:
         held = history.value(gpu.SERVER_MEMORY, server)
+        if held and len(used := history.values(gpu.MEMORY_USED)) > 1:
+            # A recording may have only its total. One card's use may account for just that.
+            homes = [each for (each,), size in used.items() if 0 <= size - held <= DESKTOP_BYTES]
+            return card in homes or not homes or held <= DESKTOP_BYTES
     return held != 0
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.gpu.events import GpuError
-from tests.rules.gpu.scenes import on_gpu
+from tests.rules.gpu.scenes import AT_WORK, GIB, on_gpu
 
 
 def test_a_stuck_clock_stays_the_cause_after_history_has_forgotten_the_proper_one():
@@ -100,3 +100,10 @@ def test_a_card_that_needs_a_reset_is_critical_and_says_so():
 @pytest.mark.parametrize(("speed", "cause"), [(20, "gpu_clock_low"), (4, "unknown")])
 def test_a_low_clock_explains_a_little_more_than_its_share_and_no_more(speed, cause):
     assert on_gpu().card(CLOCK=1.1e9, POWER=120).decoding(speed).run(60).causes == [cause]
+
+
+@pytest.mark.parametrize(("total", "cause"), [(20.5, "unknown"), (26, "gpu_slowdown")])
+def test_a_hot_second_card_is_blamed_only_if_the_servers_total_reaches_onto_it(total, cause):
+    scene = on_gpu(0).holding(total * GIB).card(1, **AT_WORK | {"MEMORY_USED": 6 * GIB}).run(100)
+    scene.card(1, TEMPERATURE=90).reason("software_thermal", number=1)
+    assert scene.decoding(20).run(60).causes == [cause]
