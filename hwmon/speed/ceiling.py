@@ -165,7 +165,7 @@ def _verdict(
         if decode.depth_is_hidden:
             reason += " That may be a deep context, which this server does not show."
         return Verdict.COULD_BE_FASTER, f"{reason} {_what_to_try(setup, reads)}"
-    if ceiling.share < usual.low and setup.suspects:
+    if setup.suspects:  # a fair share is no proof that nothing is being lost
         return Verdict.COULD_BE_FASTER, f"{reached}, against {others}. {_what_to_try(setup, reads)}"
     if ceiling.share < usual.low:
         return Verdict.AS_EXPECTED, f"{reached}: under the usual {others}, but no sign of a fault."

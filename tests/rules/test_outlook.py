@@ -110,7 +110,9 @@ def test_a_dead_server_is_offered_nothing():
     )
 
 
-@pytest.mark.parametrize(("speed", "alone"), [(2, "BIOS"), (6.8, "no sign of a fault")])
+@pytest.mark.parametrize(
+    ("speed", "alone"), [(2, "BIOS"), (6.8, "no sign of a fault"), (10, "within")]
+)
 def test_a_low_share_points_to_what_was_found_before_any_guess(speed, alone):
     scene = started()
     scene.engine.history.add_events([XEON_VM.measured])
