@@ -6,7 +6,7 @@ from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.gpu.events import GpuError
 from hwmon.collectors.process import cgroup, tree
 from hwmon.collectors.servers import metrics
-from hwmon.collectors.servers.events import End, RunEnded
+from hwmon.collectors.servers.events import End, RunBegan, RunEnded
 from hwmon.model.findings import Outcome
 from hwmon.rules.server.crashed import BACK_SECONDS, MISSED_SECONDS
 from tests.support.bench import START, Scene
@@ -46,6 +46,17 @@ def test_other_ends_are_no_crash(how):
 def test_a_server_that_its_owner_stopped_is_down_but_no_kill_is_suspected(how, suspects_a_kill):
     down = end(running().set(metrics.UP, 0, "llama"), how).run(10).open["server_down"]
     assert ("out-of-memory" in down.remedy) == suspects_a_kill
+
+
+def test_a_dead_process_s_wait_for_a_cpu_is_not_held_against_its_successor():
+    scene = running()
+    for metric in (tree.CPU, tree.WAIT):
+        scene.set(metric, lambda: (scene.now - START) / 2, "llama")
+    assert "cpu_contention" in scene.run(30).open
+    names = {"subject": "llama", "run": "new", "kind": "llama", "model": "m", "settings": "s"}
+    scene.engine.history.add_events([RunBegan(time=scene.now, since=scene.now, **names)])
+    assert "cpu_contention" not in scene.run(4).open
+    assert "cpu_contention" in scene.run(10).open  # as it waits too
 
 
 def test_each_death_is_an_incident():

@@ -5,7 +5,9 @@ from statistics import fmean, median_low
 
 from hwmon.collectors.process import cgroup, tree
 from hwmon.collectors.servers import metrics
+from hwmon.collectors.servers.events import RunBegan
 from hwmon.model import units
+from hwmon.model.findings import Outcome
 from hwmon.rules.context import Context, Rule
 from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Found, Kind, Scope
 from hwmon.rules.servers import is_resting, threads_setting
@@ -35,7 +37,10 @@ def judge(context: Context) -> Iterator[Answer]:
         was = context.is_open(CPU_CONTENTION, server)
         share = _waiting_share(context, server, was)
         least = CLEARED_SHARE if was else RAISED_SHARE
-        if is_resting(context, server, WINDOW_SECONDS / 2):
+        if _is_new_process(context, server):  # the window still holds the last one's waits
+            why = "it has just been started"
+            yield Clear(server, why, Outcome.GONE) if was else CannotTell(server, why)
+        elif is_resting(context, server, WINDOW_SECONDS / 2):
             yield CannotTell(server, "it has had no work")
         elif share is None:
             yield CannotTell(server, "it has not been watched for long enough")
@@ -45,6 +50,11 @@ def judge(context: Context) -> Iterator[Answer]:
             yield CannotTell(server, "time held back by its quota counts as waiting too")
         else:
             yield _found(context, server, share)
+
+
+def _is_new_process(context: Context, server: str) -> bool:
+    runs = context.history.facts(RunBegan, server)
+    return bool(runs) and all(context.now - run.since < WINDOW_SECONDS for run in runs)
 
 
 def _waiting_share(context: Context, server: str, was: bool) -> float | None:
