@@ -124,6 +124,8 @@ def llama_case(name, model, hog):
         baseline = chat.turns_until("baseline_tokens_per_second", REQUESTS_TO_BASELINE)
         for _ in range(LEAST_HEALTHY_REQUESTS - len(chat.errors)):
             chat.turn()
+        if chat.explanation["slowdown"]:
+            print(f"{name}: it was slow before being halved; run this on a quieter machine")
         with on_the_server_s_cpu(*HOG) if hog else paused_half_the_time(pid):
             named = chat.turns_until("slowdown", REQUESTS_TO_SLOWDOWN)
     accurate = chat.report(name)
