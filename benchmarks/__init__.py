@@ -1,1 +1,1 @@
-"""Speed, memory and accuracy. Run each as `python -m benchmarks.NAME`."""
+"""Speed, memory and accuracy. Run each as a module: `python -m benchmarks.servers.chat`."""

@@ -23,7 +23,7 @@ import psutil
 
 from benchmarks.table import Table
 from hwmon.capture import archive
-from tests.support.llama import LlamaServer, make_model
+from tests.support.real.llama import LlamaServer, make_model
 from tests.support.running import HWMON, Daemon, eventually, free_port
 from tests.support.tools import REPOSITORY, require_shared, require_tool
 

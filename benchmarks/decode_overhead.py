@@ -11,7 +11,7 @@ import statistics
 import sys
 import tempfile
 
-from tests.support.llama import LlamaServer, make_model
+from tests.support.real.llama import LlamaServer, make_model
 from tests.support.running import Daemon
 
 MOST_LOSS = 0.006

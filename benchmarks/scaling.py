@@ -17,7 +17,7 @@ from hwmon.daemon.pipeline import Pipeline
 from hwmon.engine.monitor import Monitor
 from tests.support.bench import START, FakeClock
 from tests.support.running import HWMON
-from tests.support.trees import Tree
+from tests.support.synthetic.trees import Tree
 
 HOLDER = """
 import mmap, sys

@@ -21,7 +21,7 @@ from hwmon.config.settings import Retention, Settings
 from hwmon.daemon.pipeline import Pipeline
 from hwmon.engine.monitor import Monitor
 from tests.support.bench import FakeClock
-from tests.support.trees import Tree
+from tests.support.synthetic.trees import Tree
 
 SENSOR = "sys/class/hwmon/hwmon0/temp1_input"
 FAULT_EVERY, FAULT_ROUNDS, STARTS = 2000, 100, 4

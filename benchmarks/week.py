@@ -18,7 +18,7 @@ from pathlib import Path
 from benchmarks.table import Table
 from hwmon.history.database import FILE_NAME
 from tests.support.running import Daemon, hwmon
-from tests.support.story import Story
+from tests.support.synthetic.story import Story
 
 WEEK_SECONDS = 7 * 86400
 STORY_SECONDS, CALM_SECONDS = 3600, 1800

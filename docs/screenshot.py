@@ -4,8 +4,8 @@ from pathlib import Path
 
 from hwmon.engine import demo_tuning
 from tests.support.bench import START
-from tests.support.browser import DESKTOP, Site, chromium
-from tests.support.story import Story
+from tests.support.real.browser import DESKTOP, Site, chromium
+from tests.support.synthetic.story import Story
 
 THROTTLING_AT = demo_tuning.TUNING_SECONDS + 780
 

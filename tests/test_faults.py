@@ -21,8 +21,8 @@ from hwmon.model import series
 from hwmon.model.learned import Learned, ThrottlePoint
 from hwmon.rules import registry
 from tests.support.bench import FakeClock
-from tests.support.nvml import GpuHost, Nvml, geforce
 from tests.support.running import eventually
+from tests.support.synthetic.nvml import GpuHost, Nvml, geforce
 
 SENSOR = "sys/class/hwmon/hwmon0/temp1_input"
 

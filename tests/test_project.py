@@ -74,7 +74,7 @@ def test_the_subjects_of_the_collectors_share_only_the_board_and_the_host():
 
 def test_no_folder_is_a_heap():
     """But for the commands, of which each has a module."""
-    for top in ("collectors", "hwmon"):
+    for top in ("collectors", "hwmon", "benchmarks", "tests"):
         for package in (REPOSITORY / top).rglob("__init__.py"):
             modules = list(package.parent.glob("[!_]*.py"))
             assert len(modules) <= MOST_LOOSE_MODULES or package.parent.name == "cli", package

@@ -15,7 +15,7 @@ from hwmon.bench.load import SteadyLoad, prepared
 from hwmon.bench.stream import Stream
 from hwmon.collectors.host.machine import Host
 from hwmon.collectors.memory.bandwidth import stored
-from tests.support.llama import LlamaServer, make_model
+from tests.support.real.llama import LlamaServer, make_model
 from tests.support.running import HWMON, Daemon, eventually, hwmon, hwmon_json
 
 # The real command, with the least number of passes over a small buffer.

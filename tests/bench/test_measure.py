@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from hwmon.bench import measure, objections
 from hwmon.collectors.servers.events import RunBegan
 from tests.support.bench import Scene
-from tests.support.setups import XEON_VM, model_read
+from tests.support.synthetic.setups import XEON_VM, model_read
 
 
 def test_a_model_that_is_loaded_anew_for_the_requests_still_gets_its_ceiling(monkeypatch):

@@ -9,8 +9,8 @@ from hwmon.collectors.host.machine import Host
 from hwmon.collectors.memory import bmc, dimm, edac
 from hwmon.collectors.process import cgroup
 from tests.support.bench import Reading, opened, read, view_of
-from tests.support.firmware import memory_device, structure
 from tests.support.running import hwmon_json, values
+from tests.support.synthetic.firmware import memory_device, structure
 
 
 def test_smbios_is_read_from_the_table_the_entries_or_udevs_copy(tree):

@@ -4,7 +4,7 @@ import pytest
 
 from hwmon.collectors.board import inventory, profiles
 from tests.support.bench import Scene, read
-from tests.support.firmware import memory_device, processor
+from tests.support.synthetic.firmware import memory_device, processor
 from tests.support.tools import require_shared
 
 CORE, PRO = "13th Gen Intel(R) Core(TM) i9-13900K", "AMD Ryzen Threadripper PRO 3975WX 32-Cores"

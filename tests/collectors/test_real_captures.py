@@ -15,9 +15,9 @@ from hwmon.collectors.memory import bmc
 from hwmon.config.settings import Settings
 from hwmon.engine.monitor import look
 from hwmon.model.learned import Learned
-from tests.support.firmware import from_dmidecode
-from tests.support.nvml import GpuHost, Nvml, geforce
 from tests.support.running import finding_ids, hwmon, hwmon_json, values
+from tests.support.synthetic.firmware import from_dmidecode
+from tests.support.synthetic.nvml import GpuHost, Nvml, geforce
 from tests.support.tools import require_shared, require_tool
 
 ORACLE = "sysfs-oracle-x6-2-2xe5-2630v4.tar.gz"

@@ -5,7 +5,6 @@ import tarfile
 import pytest
 
 from hwmon.collectors.board import inventory
-from tests.support.firmware import memory_device, processor, system
 from tests.support.running import (
     Daemon,
     environment_with,
@@ -15,6 +14,7 @@ from tests.support.running import (
     hwmon_json,
     values,
 )
+from tests.support.synthetic.firmware import memory_device, processor, system
 
 QUICK = ("--window", "0.1")
 PERFORMANCE_DATA = r"\w+=(U|[0-9.]+(s|us|%)?)(;[0-9.:]*)*"

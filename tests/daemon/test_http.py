@@ -13,8 +13,8 @@ from hwmon.daemon import http as server_module
 from hwmon.daemon.errands import Errands
 from hwmon.daemon.http import MAX_CONNECTIONS, HttpServer, Response
 from tests.support.running import Daemon, eventually, get
-from tests.support.story import Story
-from tests.support.trees import Tree
+from tests.support.synthetic.story import Story
+from tests.support.synthetic.trees import Tree
 
 PROMETHEUS_ACCEPTS = "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5"
 

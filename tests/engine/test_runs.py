@@ -10,8 +10,8 @@ from hwmon.cli.runs import runs
 from hwmon.collectors.servers.events import End, RunEnded
 from hwmon.model.outlook import Gain, Outlook, Verdict
 from tests.support.bench import START
-from tests.support.chatting import MODEL, Chat
 from tests.support.running import hwmon
+from tests.support.synthetic.chatting import MODEL, Chat
 
 
 def shown(*arguments):

@@ -12,7 +12,7 @@ from hwmon.collectors.registry import COLLECTORS
 from hwmon.model.series import CATALOG
 from hwmon.outputs.exposition import Exposition
 from tests.fleet.grafana import DASHBOARDS, NAMES, dashboard, panels
-from tests.support.prometheus import promtool
+from tests.support.real.prometheus import promtool
 from tests.support.running import hwmon
 
 # The SDK takes any text for these, and Grafana shows an unknown unit as a suffix.

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.fleet.grafana import DASHBOARDS
-from tests.support.prometheus import alertmanager, load, prometheus, promtool, scraping
+from tests.support.real.prometheus import alertmanager, load, prometheus, promtool, scraping
 from tests.support.running import Daemon, eventually, hwmon, hwmon_json
-from tests.support.trees import Tree
+from tests.support.synthetic.trees import Tree
 
 HOT = "socket1/channel2/slot0"
 TEMPERATURE = f'hwmon_dimm_temperature_celsius{{dimm="{HOT}"}}'

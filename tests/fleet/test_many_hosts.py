@@ -3,7 +3,7 @@
 import pytest
 
 from tests.fleet import grafana, machines
-from tests.support.prometheus import load, prometheus
+from tests.support.real.prometheus import load, prometheus
 
 END = 1_700_000_400
 PLANTED = {

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.fleet import grafana
-from tests.support.prometheus import Server, prometheus, scraping
+from tests.support.real.prometheus import Server, prometheus, scraping
 from tests.support.running import Daemon, eventually, free_port
 from tests.support.tools import REPOSITORY
 

@@ -12,7 +12,7 @@ from hwmon.history.recordings import prometheus as reader
 from hwmon.history.recordings.spool import open_spool
 from hwmon.model.errors import UserError
 from tests.fleet import machines
-from tests.support.prometheus import load, prometheus
+from tests.support.real.prometheus import load, prometheus
 from tests.support.running import finding_ids, hwmon, hwmon_json
 
 END = 1_700_000_400

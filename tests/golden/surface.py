@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.golden.program import CAPTURE, INCIDENT, QUICK, RELEASE, Daemon, hwmon, hwmon_json
 from tests.support.running import eventually
-from tests.support.trees import Tree
+from tests.support.synthetic.trees import Tree
 
 PINNED = RELEASE / "surface.json"
 ROUTES = (

@@ -15,8 +15,8 @@ from hwmon.model.errors import UserError
 from hwmon.model.learned import Cell, GpuBest, Learned, Mean, Speeds, ThrottlePoint
 from tests.history.test_store import drain, finish, reading, run_sql, started, write
 from tests.support.bench import START
-from tests.support.chatting import MODEL, Chat
 from tests.support.running import hwmon, hwmon_json
+from tests.support.synthetic.chatting import MODEL, Chat
 from tests.support.tools import require_tool
 
 OTHER_MODEL = Speeds("llama", "other.gguf", cells={"1/24": Cell(1, 256, 30, 600)})

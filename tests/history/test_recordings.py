@@ -17,7 +17,7 @@ from hwmon.model.learned import Cell, Learned, Speeds
 from tests.history.test_store import finish, started, write
 from tests.support.bench import START
 from tests.support.running import HWMON, hwmon, hwmon_json
-from tests.support.story import Story
+from tests.support.synthetic.story import Story
 
 SERIES = 'hwmon_dimm_temperature_celsius{dimm="socket0/channel2/slot0",socket="0",channel="2"}'
 CLEAN = "".join(f"{SERIES} {50 + n // 4} {START + 5 * n:.0f}\n" for n in range(110))

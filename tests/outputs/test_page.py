@@ -13,9 +13,9 @@ from hwmon.engine import demo, demo_tuning
 from hwmon.model.chart import Decode, Point
 from hwmon.outputs.web.axis import WIDTH
 from tests.support.bench import START
-from tests.support.browser import DESKTOP, PATIENCE_MS, PHONE, Site, chromium
+from tests.support.real.browser import DESKTOP, PATIENCE_MS, PHONE, Site, chromium
 from tests.support.running import Daemon, eventually, hwmon
-from tests.support.story import Story
+from tests.support.synthetic.story import Story
 
 HOUR, DAY = 3600, 86400
 THROTTLING_AT = 760

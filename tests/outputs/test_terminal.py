@@ -20,7 +20,7 @@ from hwmon.outputs.terminal.check import check_blocks
 from hwmon.outputs.terminal.explain import explain_blocks
 from hwmon.outputs.terminal.screen import plain
 from tests.support.running import hwmon, hwmon_json
-from tests.support.story import Story
+from tests.support.synthetic.story import Story
 
 SEEING = Snapshot(0, Status.OK, (), {}, ())
 # A finding with only the keys that the first release sends.

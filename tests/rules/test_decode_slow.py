@@ -10,9 +10,9 @@ from hwmon.collectors.servers import metrics as server
 from hwmon.history.learned import decode_learned, encode_learned
 from hwmon.model import series
 from hwmon.rules.diagnosis.explanation import explain
-from tests.support import decoding
 from tests.support.bench import Scene
 from tests.support.running import hwmon_json
+from tests.support.synthetic import decoding
 from tests.support.tools import require_shared
 
 

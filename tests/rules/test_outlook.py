@@ -13,7 +13,7 @@ from hwmon.model import series
 from hwmon.model.outlook import Basis, Evidence, Verdict
 from hwmon.rules.diagnosis.explanation import explain
 from tests.support.bench import Scene
-from tests.support.setups import GIB, XEON_VM, model_read
+from tests.support.synthetic.setups import GIB, XEON_VM, model_read
 
 
 def started(flags="", kind="llama", read=True, **fields):

@@ -8,9 +8,9 @@ from hwmon.collectors.board import topology
 from hwmon.collectors.memory import dimm, uncore
 from hwmon.model import series
 from hwmon.model.learned import Learned, ThrottlePoint
-from tests.support import thermal
 from tests.support.bench import Scene
-from tests.support.thermal import HERTZ
+from tests.support.synthetic import thermal
+from tests.support.synthetic.thermal import HERTZ
 
 
 def labels(socket):

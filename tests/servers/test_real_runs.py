@@ -1,7 +1,7 @@
 """Runs of a real llama-server, under a real daemon."""
 
 from tests.history.test_store import reading
-from tests.support.llama import LlamaServer
+from tests.support.real.llama import LlamaServer
 from tests.support.running import Daemon, eventually, free_port, hwmon_json
 
 REPLIES = 4

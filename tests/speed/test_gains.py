@@ -16,7 +16,7 @@ from hwmon.speed.gains.registry import gains_of
 from hwmon.speed.machine import Card, Memory
 from hwmon.speed.placement import Placement
 from hwmon.speed.setup import Decode, Setup
-from tests.support.setups import GIB, SIXTEEN_CORES, h100, measured, model_read, setup_for
+from tests.support.synthetic.setups import GIB, SIXTEEN_CORES, h100, measured, model_read, setup_for
 from tests.support.tools import require_shared
 
 DESKTOP = Memory(channels=2, filled_channels=2, speed=6000e6, rated_speed=6000e6)

@@ -8,7 +8,7 @@ from hwmon.collectors.servers.gguf.flags import layers_on_gpu
 from hwmon.model.outlook import Evidence
 from hwmon.speed.machine import Card
 from hwmon.speed.placement import offload_for, place
-from tests.support.setups import GIB, SIXTEEN_CORES, h100, model_read, setup_for
+from tests.support.synthetic.setups import GIB, SIXTEEN_CORES, h100, model_read, setup_for
 
 MIB = 2**20
 

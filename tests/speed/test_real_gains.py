@@ -1,4 +1,4 @@
-"""A real recording: `benchmarks.gains` on an H100 and 16 Xeon vCPUs, with llama-server f5e6915.
+"""A real recording of the gains benchmark: an H100, 16 Xeon vCPUs and llama-server f5e6915.
 
 The model's ranges were adjusted after this run, so this guards against regressions, and is no
 measure of accuracy.

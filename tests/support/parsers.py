@@ -37,10 +37,11 @@ from hwmon.history.recordings.spool import open_spool
 from hwmon.model.errors import UserError
 from hwmon.outputs import markdown
 from hwmon.outputs.web import page
-from tests.support import firmware, headers, setups, stored_parsers
+from tests.support import stored_parsers
 from tests.support.bench import read
+from tests.support.synthetic import firmware, headers, setups
+from tests.support.synthetic.trees import Tree
 from tests.support.tools import REPOSITORY
-from tests.support.trees import Tree
 
 _SCRATCH = tempfile.TemporaryDirectory()
 _TREE = Tree(Path(_SCRATCH.name, "tree")).xeon(buses=("ff",))

@@ -61,7 +61,7 @@ class Imminence(NamedTuple):
 
 
 # The cooler the DIMM, the surer and sooner the forecast must be, because a burst may simply end.
-# The values are tuned on the synthetic runs of benchmarks/forecast.py.
+# The values are tuned on the synthetic runs of benchmarks/synthetic/forecast.py.
 IMMINENT = (
     Imminence(8, 330, math.inf),
     Imminence(10, 330, 600),

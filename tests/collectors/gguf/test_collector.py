@@ -13,8 +13,8 @@ from hwmon.collectors.servers.gguf.events import ModelRead, ModelUnread
 from hwmon.collectors.servers.gguf.model import read_model
 from hwmon.collectors.servers.gguf.processors import processors_of, read_cores
 from hwmon.collectors.view import Process, Server, ServerView
-from tests.support import headers
 from tests.support.bench import FakeClock, Reading, opened
+from tests.support.synthetic import headers
 from tests.support.tools import require_root
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from hwmon.collectors.servers.gguf.header import BadHeader, read_header
 from hwmon.collectors.servers.gguf.model import read_model, read_parts
-from tests.support import headers
+from tests.support.synthetic import headers
 from tests.support.tools import require_shared
 
 

@@ -9,8 +9,8 @@ import pytest
 from hwmon.collectors.servers.gguf.context import Context
 from hwmon.collectors.servers.gguf.keys import Keys
 from hwmon.collectors.servers.gguf.model import Use, classify, read_model, read_parts, summarize
-from tests.support import headers
-from tests.support.headers import q4
+from tests.support.synthetic import headers
+from tests.support.synthetic.headers import q4
 from tests.support.tools import require_shared
 
 IQ4_KS = 144  # one of ik_llama.cpp's own types

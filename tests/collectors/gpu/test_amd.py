@@ -13,9 +13,9 @@ from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.gpu.collector import GpuCollector
 from hwmon.collectors.host.machine import Host
 from tests.support.bench import FakeClock, Reading, opened, read, view_of
-from tests.support.gpus import firmware_table, radeon
-from tests.support.nvml import GpuHost, Nvml, geforce
 from tests.support.running import hwmon_json, values
+from tests.support.synthetic.gpus import firmware_table, radeon
+from tests.support.synthetic.nvml import GpuHost, Nvml, geforce
 from tests.support.tools import REPOSITORY
 
 GIB = 1 << 30

@@ -8,8 +8,8 @@ from hwmon.collectors.gpu import nvidia
 from hwmon.collectors.gpu.collector import GpuCollector
 from hwmon.collectors.gpu.events import GpuError, GpuNeighbour
 from tests.support.bench import Reading, opened, read, view_of
-from tests.support.gpus import PORT, Device, error_files
-from tests.support.nvml import (
+from tests.support.synthetic.gpus import PORT, Device, error_files
+from tests.support.synthetic.nvml import (
     GPU_IS_LOST,
     NOT_FOUND,
     RESET_REQUIRED,

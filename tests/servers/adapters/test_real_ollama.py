@@ -9,7 +9,7 @@ import pytest
 from hwmon.collectors.servers.events import RequestFinished, RunBegan, Timing
 from hwmon.collectors.servers.target import Target
 from tests.servers.harness import PATIENCE, Supervised, Watcher, is_alive, living_descendants
-from tests.support.ollama import MODEL, ONE_THREAD, Ollama
+from tests.support.real.ollama import MODEL, ONE_THREAD, Ollama
 from tests.support.running import eventually
 
 TOKENS = "decoded_tokens_total"

@@ -11,7 +11,7 @@ from hwmon.collectors.servers.transport.endpoint import Endpoint
 from tests.servers.discovery.test_finding import addresses, located, watched
 from tests.servers.harness import PATIENCE, Watcher
 from tests.servers.stage import NOBODY, PYTHON, ip
-from tests.support.llama import Client, llama_command
+from tests.support.real.llama import Client, llama_command
 from tests.support.running import eventually
 from tests.support.tools import require_tool
 

@@ -10,8 +10,8 @@ from hwmon.collectors.servers.events import End, RunEnded
 from hwmon.collectors.servers.inquest import exits
 from hwmon.collectors.servers.inquest.coroner import MAX_HEARINGS
 from tests.servers.harness import PATIENCE, Supervised, Watcher, living_descendants
-from tests.support.llama import LlamaServer, llama_command
-from tests.support.ollama import Ollama
+from tests.support.real.llama import LlamaServer, llama_command
+from tests.support.real.ollama import Ollama
 from tests.support.running import eventually, free_port
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hwmon.collectors.servers.inquest.last_lines import MAX_LINES, fit_to_keep
-from tests.support.llama import LlamaServer
+from tests.support.real.llama import LlamaServer
 
 FATAL = "/home/ann/llama.cpp/ggml/src/ggml-cuda/ggml-cuda.cu:97: CUDA error"
 

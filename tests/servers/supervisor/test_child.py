@@ -9,7 +9,7 @@ import pytest
 
 from hwmon.supervisor.sweeper import Sweeper
 from tests.servers.harness import PATIENCE, Supervised
-from tests.support.llama import llama_command
+from tests.support.real.llama import llama_command
 from tests.support.running import eventually, free_port, hwmon
 
 REPORT = """

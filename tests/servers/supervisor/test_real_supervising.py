@@ -11,7 +11,7 @@ import pytest
 
 from hwmon.collectors.host.syscalls import call_libc
 from tests.servers.harness import PATIENCE, Supervised, is_alive, living_descendants, running
-from tests.support.llama import Client, llama_command
+from tests.support.real.llama import Client, llama_command
 from tests.support.running import HWMON, eventually, finding_ids, free_port, get, values
 
 PTRACE_CONT, PTRACE_SEIZE, PTRACE_INTERRUPT = 7, 0x4206, 0x4207  # linux/ptrace.h

@@ -13,7 +13,7 @@ from hwmon.collectors.servers.target import Target
 from hwmon.collectors.servers.transport.endpoint import Endpoint
 from hwmon.collectors.servers.watch.activity import Activity
 from tests.servers.harness import Supervised, Watcher, running
-from tests.support.llama import llama_command
+from tests.support.real.llama import llama_command
 from tests.support.running import environment_with, free_port
 from tests.support.tools import require_tool
 

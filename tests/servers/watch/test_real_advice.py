@@ -1,7 +1,7 @@
 """Advice that a real llama-server earns, through the daemon."""
 
 from tests.servers.harness import PATIENCE
-from tests.support.llama import LlamaServer
+from tests.support.real.llama import LlamaServer
 from tests.support.running import Daemon, eventually
 
 

@@ -1,11 +1,11 @@
-"""A real llama-server's requests and runs. How well they are timed is in benchmarks/chat.py."""
+"""A real llama-server's requests and runs. benchmarks/servers/chat.py times them."""
 
 import pytest
 
 from hwmon.collectors.servers.events import RequestFinished, RunBegan, Timing
 from hwmon.collectors.servers.target import Target
 from tests.servers.harness import Watcher
-from tests.support.llama import LlamaServer
+from tests.support.real.llama import LlamaServer
 
 
 def finished(watcher, count):

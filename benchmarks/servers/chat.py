@@ -1,7 +1,7 @@
 """Chat against real servers: how well short replies are timed, and whether hwmon keeps quiet.
 
-    python -m benchmarks.chat [--only NAME]     each case takes about two minutes
-    python -m benchmarks.chat --minutes 30      healthy mixed chat, which must raise no warning
+    python -m benchmarks.servers.chat [--only NAME]   each case takes about two minutes
+    python -m benchmarks.servers.chat --minutes 30    mixed chat, which must raise no warning
 
 hwmon runs as a daemon with its default settings, and is asked what `hwmon explain` would say.
 """
@@ -20,8 +20,8 @@ import threading
 import time
 from pathlib import Path
 
-from tests.support.llama import Client, llama_command, make_model
-from tests.support.ollama import Ollama
+from tests.support.real.llama import Client, llama_command, make_model
+from tests.support.real.ollama import Ollama
 from tests.support.running import Daemon, eventually, free_port
 
 MODEL_MB = 120  # 60 to 90 tokens a second on one thread

@@ -1,10 +1,10 @@
 """Holds hwmon's first gain against what a real llama-server then does. Takes about 4 minutes.
 
-    python -m benchmarks.gains DENSE.gguf MOE.gguf [DIRECTORY [first|second]]
+    python -m benchmarks.hardware.gains DENSE.gguf MOE.gguf [DIRECTORY [first|second]]
 
 Each case starts the server badly set, asks `hwmon explain`, writes the prediction down, applies
 it, and measures. The cases suit 16 cores, an NVIDIA GPU, and the two models named in the help of
-tests/support/make_quantized_gguf.py. A smaller card is staged by filling the rest of this one.
+tests/support/real/make_quantized_gguf.py. A smaller card is staged by filling the rest of this one.
 Without a GPU only the cases about threads are run. DIRECTORY gets the raw results.
 
 The model was adjusted after the first set of cases was run, so only the second is a fair test.
@@ -21,7 +21,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.llama import LlamaServer
+from tests.support.real.llama import LlamaServer
 from tests.support.running import Daemon, environment_with, hwmon
 
 CORES = len(os.sched_getaffinity(0))

@@ -3,7 +3,13 @@
 import statistics
 import sys
 
-from tests.support.thermal import HEALTHY, INCIDENTS, raised_by, synthetic_run, warning_seconds
+from tests.support.synthetic.thermal import (
+    HEALTHY,
+    INCIDENTS,
+    raised_by,
+    synthetic_run,
+    warning_seconds,
+)
 
 
 def main(each=100, first_seed=0):

@@ -3,7 +3,7 @@
 import contextlib
 import subprocess
 
-from tests.support.llama import Client
+from tests.support.real.llama import Client
 from tests.support.running import environment_with, eventually, free_port
 from tests.support.tools import require_tool
 

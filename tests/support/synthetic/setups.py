@@ -16,7 +16,7 @@ from hwmon.speed.gains.registry import gains_of
 from hwmon.speed.machine import Card, Memory
 from hwmon.speed.placement import place
 from hwmon.speed.setup import Decode, Setup
-from tests.support import headers
+from tests.support.synthetic import headers
 
 GIB = 2**30
 SIXTEEN_CORES = Processors(cores=16, cpus=16, allowed_cores=16, allowed_cpus=16, uses_gpu=False)

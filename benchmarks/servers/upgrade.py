@@ -1,6 +1,6 @@
 """A service installed from an earlier release is upgraded in the rig, and must lose nothing.
 
-Run as root, with a checkout of that release: python -m benchmarks.upgrade CHECKOUT
+Run as root, with a checkout of that release: python -m benchmarks.servers.upgrade CHECKOUT
 """
 
 import json

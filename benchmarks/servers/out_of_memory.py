@@ -1,6 +1,6 @@
 """A real llama-server killed by its cgroup's memory limit, in the rig: what hwmon says of it.
 
-Run as root: python -m benchmarks.out_of_memory [found] [unit] [child]
+Run as root: python -m benchmarks.servers.out_of_memory [found] [unit] [child]
 """
 
 import re
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.rig.machine import booted
 from tests.rig.scenarios.deaths import WAYS, squeeze, watched
-from tests.support.llama import make_model
+from tests.support.real.llama import make_model
 from tests.support.tools import require_tool
 
 COMMAND = "/opt/llama/bin/llama-server -m /opt/llama/model.gguf -t 1 -c 131072 --no-warmup"

@@ -1,7 +1,7 @@
 """Stages faults against a real llama-server on a real GPU, and prints what hwmon names.
 
-    python -m benchmarks.gpu_faults dense     the whole model on the GPU, and three faults
-    python -m benchmarks.gpu_faults experts   experts in RAM, and other work on the memory
+    python -m benchmarks.hardware.gpu_faults dense     the whole model on the GPU, and three faults
+    python -m benchmarks.hardware.gpu_faults experts   experts in RAM, and other work on the memory
 
 Each begins with five healthy minutes. It needs a GPU build of llama-server, PyTorch, 8 GiB of
 GPU memory and about 16 cores. It changes none of the GPU's settings.
@@ -20,8 +20,8 @@ import threading
 import time
 from pathlib import Path
 
-from tests.support import make_quantized_gguf
-from tests.support.llama import LlamaServer
+from tests.support.real import make_quantized_gguf
+from tests.support.real.llama import LlamaServer
 from tests.support.running import Daemon, environment_with, eventually, free_port, hwmon
 
 NAMING_SECONDS, CLEARING_SECONDS = 30, 60

@@ -9,7 +9,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from tests.support import make_gguf
+from tests.support.real import make_gguf
 from tests.support.running import eventually, free_port
 from tests.support.tools import require_tool
 

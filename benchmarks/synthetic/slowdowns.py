@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.support.decoding import healthy_run, sagging_run, warned
+from tests.support.synthetic.decoding import healthy_run, sagging_run, warned
 
 
 def main(each=100, first_seed=0):

@@ -1,7 +1,7 @@
 """Stages real faults against a real llama-server, and prints what hwmon names. Needs root.
 
-python -m benchmarks.staged_faults [HEALTHY_SECONDS]   on this machine
-python -m benchmarks.staged_faults rig                 the two that need two sockets, in the rig
+python -m benchmarks.servers.staged_faults [HEALTHY_SECONDS]   on this machine
+python -m benchmarks.servers.staged_faults rig                 the two that need two sockets
 """
 
 import contextlib
@@ -15,7 +15,7 @@ import threading
 import time
 from pathlib import Path
 
-from tests.support.llama import LlamaServer, make_model
+from tests.support.real.llama import LlamaServer, make_model
 from tests.support.running import Daemon, eventually, free_port
 from tests.support.tools import REPOSITORY, require_tool
 
@@ -205,7 +205,7 @@ def in_the_rig():
         shutil.copy(server, Path(folder, "llama/bin"))
         make_model(folder, 60)
         script = "rig-hw imc; export HWMON_TOOLS=/src PYTHONPATH=/src/site; "
-        script += "python3 -m benchmarks.staged_faults 30"
+        script += "python3 -m benchmarks.servers.staged_faults 30"
         guest = [REPOSITORY / "tests/rig/guest", "-s", folder, "-t", "900", "bash", "-c", script]
         environment = os.environ | {
             "RIG_APPEND": "numa_balancing=disable"

@@ -1,6 +1,6 @@
 """Read bandwidth beside likwid-bench's load kernels, and by the size of the buffer.
 
-Usage: python -m benchmarks.bandwidth [ROUNDS [THREADS...]]
+Usage: python -m benchmarks.hardware.bandwidth [ROUNDS [THREADS...]]
 
 The two take turns, on the same CPUs of the first node, for the same time and over as much memory.
 """

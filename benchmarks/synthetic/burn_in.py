@@ -1,6 +1,6 @@
 """Burn-in's verdicts on synthetic DIMMs, by the length of the test.
 
-Usage: python -m benchmarks.burn_in [RUNS [FIRST_SEED]]
+Usage: python -m benchmarks.synthetic.burn_in [RUNS [FIRST_SEED]]
 """
 
 import random

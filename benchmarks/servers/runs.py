@@ -10,7 +10,7 @@ import tempfile
 from itertools import pairwise
 from pathlib import Path
 
-from tests.support.llama import LlamaServer, make_model
+from tests.support.real.llama import LlamaServer, make_model
 from tests.support.running import Daemon, eventually, free_port, hwmon_json
 
 LAYER_MB = 60

@@ -1,0 +1,1 @@
+"""What needs a real GPU or real memory to measure."""

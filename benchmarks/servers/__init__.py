@@ -1,0 +1,1 @@
+"""hwmon beside real servers and a real service manager."""

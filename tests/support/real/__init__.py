@@ -1,0 +1,1 @@
+"""Real programs to test against, and models for them."""

@@ -1,0 +1,1 @@
+"""Made-up machines, readings and runs."""
