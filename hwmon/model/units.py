@@ -16,7 +16,11 @@ def size(count: float) -> str:
 
 
 def percent(ratio: float) -> str:
-    return f"{100 * ratio:.0f}%" if ratio >= 0.01 or ratio == 0 else f"{100 * ratio:.2f}%"
+    """Only a measured zero reads as zero."""
+    points = 100 * ratio
+    if points == 0 or abs(points) >= 1:
+        return f"{points:.0f}%"
+    return f"{points:.2f}%" if abs(points) >= 0.01 else "<0.01%"
 
 
 def speed(per_second: float) -> str:

@@ -10,7 +10,7 @@ from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.health import Health, SourceState
 from hwmon.collectors.sample import Metric
 from hwmon.collectors.servers import metrics as server
-from hwmon.model import series
+from hwmon.model import series, units
 from hwmon.model.explanation import Explanation, Unchecked
 from hwmon.model.findings import Finding, Status
 from hwmon.model.outlook import Basis, Ceiling, Device, Evidence, Gain, Verdict
@@ -153,3 +153,8 @@ def test_the_remedy_under_check_s_headline_is_never_for_something_else():
     slow = blind._replace(findings=[msgspec.convert(SLOWDOWN, Finding)])
     above, _, unread = plain(check_blocks(slow)).partition("Not read")
     assert health.remedy in unread and health.remedy not in above
+
+
+def test_only_a_measured_zero_reads_as_zero_percent():
+    shares = (0, 0.00002, 0.0004, 0.43)
+    assert [units.percent(share) for share in shares] == ["0%", "<0.01%", "0.04%", "43%"]
