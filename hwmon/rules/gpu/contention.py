@@ -43,6 +43,7 @@ RAISED_SHARE, CLEARED_SHARE = 0.2, 0.1  # of the card's time, above what others 
 MOST_LOSS_FACTOR = 2.0
 NEIGHBOUR_BYTES = 256 << 20  # the least that a computing process holds
 SATURATED = 0.98  # a server alone leaves gaps between tokens, and reads 94 to 97%
+STILL_SATURATED = 0.9  # for an open finding, as a shared card's readings wander too
 MORE_POWER, SAME_POWER, MORE_BUSY = 1.15, 0.95, 0.15
 WEIGHTS_BYTES = 1 << 30  # a server that holds less and runs nothing on a card has only opened it
 
@@ -138,10 +139,11 @@ def _inferred(context: Context, server: str, card: str) -> _Sign:
     if theirs < NEIGHBOUR_BYTES:
         return _Sign(card, text, 0)
     was_open = context.is_open(GPU_CONTENTION, server)
+    saturated = STILL_SATURATED if was_open else SATURATED
     busy = _change(context, server, card, gpu.UTILIZATION)
     if busy is None:
         # The readings from before have expired. What was found stands while the card stays full.
-        stands = was_open and (history.value(gpu.UTILIZATION, card) or 0) >= SATURATED
+        stands = was_open and (history.value(gpu.UTILIZATION, card) or 0) >= saturated
         return _Sign(card, text, 1 if stands else None)
     prefilling = history.get(metrics.PREFILLING, server)
     if any(context.is_open(kind, name) for kind in (GPU_SLOWDOWN, GPU_CLOCK_LOW)) or (
@@ -152,7 +154,7 @@ def _inferred(context: Context, server: str, card: str) -> _Sign:
     power = _change(context, server, card, gpu.POWER) or _Change(1, 1)
     arrived = _arrived_bytes(context, server, card)
     is_busier = busy.now >= busy.before + MORE_BUSY
-    is_crowded = arrived >= NEIGHBOUR_BYTES and busy.now >= SATURATED
+    is_crowded = arrived >= NEIGHBOUR_BYTES and busy.now >= saturated
     # A card that is held back is busier too, but it draws less.
     least_power = SAME_POWER if is_busier or is_crowded else MORE_POWER
     if power.now < least_power * power.before:

@@ -62,3 +62,10 @@ def test_it_is_inferred_on_the_second_of_two_cards_from_a_servers_total_alone():
     scene = on_gpu(0, **half).card(1, **half).run(100)
     scene.card(1, UTILIZATION=1, POWER=340, MEMORY_USED=14 * GIB).decoding(22).run(30)
     assert scene.open["gpu_contention"].summary == "other work seems to be sharing gpu1"
+
+
+def test_an_inferred_neighbour_stays_one_incident_while_the_readings_wander():
+    scene = on_gpu().card(MEMORY_USED=23 * GIB, UTILIZATION=1).decoding(20).run(30)
+    scene.card(UTILIZATION=0.97).run(12).card(UTILIZATION=1).run(12)
+    assert scene.ids == ["gpu_contention", "decode_slow"]
+    assert not scene.card(UTILIZATION=0.95).decoding(40).run(30).open
