@@ -31,6 +31,9 @@ LOADED = 0.3  # each of two cards that share a model is busy a little under half
 # A card that waits on experts in RAM, or on a starved link, is hardly busy. But NVIDIA's driver
 # lowers the link together with the clock, so a high clock shows that it is not saving power.
 LIGHTLY_LOADED, AWAKE_CLOCK_SHARE, ASSUMED_HIGHEST_HERTZ = 0.03, 0.7, 2.1e9
+DOZING_CLOCK_SHARE = 0.5  # below this, a card that is only partly busy is saving power
+# Owners set a slot one generation down to suit a riser, which costs decode nothing.
+SPARE_GENERATIONS = 1
 ERRORS_PER_SECOND = 50  # a sound link has a few as it changes speed
 _ONLY_UNDER_LOAD = "a link shows its speed only under load"
 _FORGET = " If you have rearranged the cards, run `hwmon forget gpu_best`."
@@ -43,6 +46,8 @@ class _Aspect(NamedTuple):
     now: float  # the highest in the window
     allowed: float  # by card and slot; where the slot is out of sight, the most that was seen
     before: float  # the most that was seen
+    spare: float = 0  # how far below `allowed` a sound link may always have been
+    may_be_saving_power: bool = False
 
     @property
     def text(self) -> str:
@@ -51,6 +56,10 @@ class _Aspect(NamedTuple):
     @property
     def has_fallen(self) -> bool:
         return self.now < min(self.before, self.allowed)
+
+    @property
+    def is_short(self) -> bool:
+        return self.has_fallen or self.now < self.allowed - self.spare
 
 
 def judge(context: Context) -> Iterator[Answer]:
@@ -78,7 +87,9 @@ def _awake_moments(context: Context, card: str) -> list[float]:
 
 def _answer(context: Context, card: str) -> Answer:
     aspects, errors = _aspects(context, card), list(_error_rates(context, card))
-    short = [aspect for aspect in aspects if aspect.now < aspect.allowed]
+    short = [aspect for aspect in aspects if aspect.is_short]
+    if short and not errors and all(aspect.may_be_saving_power for aspect in short):
+        return CannotTell(subject(card), _ONLY_UNDER_LOAD)
     is_loaded = context.once(cards.loaded_moments, card, LOADED)
     if short and not (is_loaded or errors or any(aspect.has_fallen for aspect in short)):
         return CannotTell(subject(card), _ONLY_UNDER_LOAD)  # it has never been seen to do better
@@ -113,6 +124,16 @@ def _highest(context: Context, card: str) -> tuple[float, float]:
     return max(lanes, default=0), max(generations, default=0)
 
 
+def _is_dozing(context: Context, card: str) -> bool:
+    """Experts in RAM can keep a card a third busy at a low clock, with its link slowed to match."""
+    moments = context.once(_awake_moments, card)
+    busy = cards.readings_at(context, moments, gpu.UTILIZATION, card)
+    clocks = cards.readings_at(context, moments, gpu.CLOCK, card)
+    highest = context.history.value(gpu.MAX_CLOCK, card) or ASSUMED_HIGHEST_HERTZ
+    is_slow = max(clocks, default=highest) < DOZING_CLOCK_SHARE * highest
+    return is_slow and max(busy) < cards.SURELY_LOADED
+
+
 def _aspects(context: Context, card: str) -> list[_Aspect]:
     history, best = context.history, cards.best(context, card)
     lanes, generation = _highest(context, card)
@@ -122,7 +143,14 @@ def _aspects(context: Context, card: str) -> list[_Aspect]:
         best.generation, generation
     )
     aspects = (
-        _Aspect("Gen {:.0f}".format, generation, most_generation, best.generation),
+        _Aspect(
+            "Gen {:.0f}".format,
+            generation,
+            most_generation,
+            best.generation,
+            SPARE_GENERATIONS,
+            _is_dozing(context, card),
+        ),
         _Aspect(partial(units.count_of, noun="lane"), lanes, most_lanes, best.lanes),
     )
     return [aspect for aspect in aspects if aspect.now]

@@ -76,3 +76,18 @@ def test_cards_that_share_a_model_are_under_load_though_each_is_seldom_busy(coun
     for number in range(count):
         scene.card(number, **AT_WORK | {"UTILIZATION": 0.23})
     assert scene.run(100).card(CLOCK=4e8, POWER=70).decoding(20).run(60).causes == causes
+
+
+@pytest.mark.parametrize(("generation", "raised"), [(3, []), (1, ["pcie_degraded"])])
+def test_a_slot_that_was_always_one_generation_down_is_no_fault(generation, raised):
+    assert on_gpu(LINK_GENERATION=generation).ids == raised
+
+
+def test_a_fall_of_one_generation_is_a_fault():
+    assert on_gpu().card(LINK_GENERATION=3).run(30).ids == ["pcie_degraded"]
+
+
+def test_a_card_a_third_busy_at_a_low_clock_may_slow_its_link_but_not_narrow_it():
+    scene = on_gpu().card(UTILIZATION=0.35, CLOCK=6e8, POWER=90, LINK_GENERATION=2).run(60)
+    assert scene.ids == [] and "PCIe link" not in scene.ruled_out
+    assert scene.card(LINK_WIDTH=4).run(30).ids == ["pcie_degraded"]
