@@ -35,6 +35,7 @@ class Speeds(Struct, omit_defaults=True):
     healthy: float = 0.0  # when decode was last seen at this baseline
     cells: dict[str, Cell] = field(default_factory=dict)
     numa_split: dict[str, float] = field(default_factory=dict)  # each node's share of its memory
+    clocks: dict[str, float] = field(default_factory=dict)  # hertz, by socket and by GPU
 
 
 class ThrottlePoint(Struct, frozen=True, omit_defaults=True):

@@ -35,6 +35,24 @@ def test_a_low_clock_under_load_is_named_and_clears():
     assert clocked(scene, 2.8).decoding(10).run(30).open == {}
 
 
+def test_a_clock_that_falls_with_decode_is_named_though_it_is_near_its_rating():
+    scene = clocked(clocked(working(), 3.5).run(100), 1.5).decoding(5).run(900)
+    assert scene.open["decode_slow"].cause == "cpu_clock_low"
+    assert "ran at 3.5 before" in scene.open["cpu_clock_low"].summary
+    assert clocked(scene, 3.5).decoding(10).run(30).open == {}
+
+
+@pytest.mark.parametrize("reason", ["it costs nothing", "the threads wait", "its power limit"])
+def test_a_fall_to_near_its_rating_is_no_fault_where(reason):
+    scene = clocked(clocked(working(), 3.5).run(100), 2.0)
+    scene.decoding(10 if reason == "it costs nothing" else 5)
+    if reason == "the threads wait":
+        scene.set(tree.CPU, 2, "llama")
+    if reason == "its power limit":
+        scene.set(rapl.POWER_LIMIT, 45, 0).set(rapl.PACKAGE_ENERGY, 45, 0)
+    assert "cpu_clock_low" not in raised(scene.run(60))
+
+
 def test_a_low_clock_is_no_fault_when_idle_or_on_the_idle_socket():
     assert raised(clocked(working(0), 0.8).run(60)) == []
     assert raised(clocked(working(), 2.8, 0.8).run(60)) == []

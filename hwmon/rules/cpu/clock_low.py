@@ -1,4 +1,4 @@
-"""A CPU that runs far below its rated clock under load, with no heat or power limit to blame."""
+"""A CPU that runs far below its proper clock under load, with no heat or power limit to blame."""
 
 from collections.abc import Iterator
 
@@ -7,9 +7,11 @@ from hwmon.collectors.cpu import clocks, rapl
 from hwmon.collectors.process import numa, tree
 from hwmon.history.recent import Series
 from hwmon.rules.context import Context, Rule
-from hwmon.rules.cpu.power_cap import CPU_POWER_CAP
+from hwmon.rules.cpu.power_cap import AT_LIMIT_SHARE, CPU_POWER_CAP
 from hwmon.rules.cpu.thermal import CPU_THERMAL
 from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Found, Kind, Scope
+from hwmon.rules.servers import only_feeds_a_gpu, server_names
+from hwmon.rules.usual_clocks import clock_before_fall, remember_clock
 
 CPU_CLOCK_LOW = Kind(
     id="cpu_clock_low",
@@ -17,8 +19,8 @@ CPU_CLOCK_LOW = Kind(
     scope=Scope.MACHINE,
     effect=Effect.LIKELY,
     source="cpu",
-    meaning="Under the server's load it stays below 60% of its rated clock, and neither heat nor "
-    "its power limit is seen to be the reason.",
+    meaning="Under the server's load it stays below 60% of its rated clock, or below 65% of what "
+    "it held before decode fell, and neither heat nor its power limit is seen to be the reason.",
     remedy="Check the governor, scaling_max_freq and the power profile. If those are right, the "
     "board is holding it down (PROCHOT): look for a failed power supply, a weak charger or a hot "
     "voltage regulator.",
@@ -27,21 +29,52 @@ CPU_CLOCK_LOW = Kind(
 WINDOW_SECONDS = 18.0  # longer than the heat and power rules take, so that they speak first
 LOW_SHARE = 0.6  # the widest vector code still runs at 70% of the rated clock
 LOW_HERTZ = 0.9e9  # where that is not known: a CPU that is held down sits at 0.4 to 0.8 GHz
+LOW_SHARE_OF_USUAL = 0.65  # other work that ends a turbo takes less than this off the clock
 LEAST_LOAD_CPUS = 0.8
+WORKING_SHARE = 0.8  # of each busy thread's time; a governor rightly slows threads that wait
 
 
 def judge(context: Context) -> Iterator[Answer]:
     for (socket,), clock in context.history.all(clocks.FREQUENCY).items():
         subject, speed = f"socket{socket}", f"{clock.last / 1e9:.1f} GHz"
         rated = context.history.value(clocks.BASE_FREQUENCY, socket)
-        low = LOW_SHARE * rated if rated else LOW_HERTZ
+        usual = _usual(context, socket)
+        low = max(LOW_SHARE * rated if rated else LOW_HERTZ, LOW_SHARE_OF_USUAL * usual)
         is_explained = any(context.is_open(kind, subject) for kind in (CPU_THERMAL, CPU_POWER_CAP))
         if clock.last >= low:
             yield Clear(subject, speed)
+        elif usual and _is_at_power_limit(context, socket):
+            yield CannotTell(subject, f"it runs at {speed}, held down by its power limit")
         elif not is_explained and _stays_low_under_load(context, socket, clock, low):
-            yield _found(context, socket, clock.last, rated)
+            yield _found(context, socket, clock.last, rated, usual)
         else:
             yield CannotTell(subject, f"it runs at {speed}, as it may when idle")
+
+
+def _usual(context: Context, socket: str) -> float:
+    """Its clock before the decode of a server that computes on the CPU fell; or 0."""
+    subject = f"socket{socket}"
+    was = context.is_open(CPU_CLOCK_LOW, subject)
+    servers = context.once(server_names) if was else context.once(_computing)
+    return max((clock_before_fall(context, name, subject, was) for name in servers), default=0)
+
+
+def _computing(context: Context) -> list[str]:
+    """The servers whose threads worked without waiting throughout the window."""
+    return [
+        server
+        for (server,), threads in context.history.all(tree.BUSY_THREADS).items()
+        if context.holds(threads, WINDOW_SECONDS, bool)
+        and not only_feeds_a_gpu(context, server)
+        and (context.history.rate(tree.CPU, WINDOW_SECONDS, server) or 0)
+        >= WORKING_SHARE * threads.last
+    ]
+
+
+def _is_at_power_limit(context: Context, socket: str) -> bool:
+    watts = context.history.rate(rapl.PACKAGE_ENERGY, WINDOW_SECONDS, socket)
+    limit = context.history.value(rapl.POWER_LIMIT, socket)
+    return bool(watts and limit and watts >= AT_LIMIT_SHARE * limit)
 
 
 def _stays_low_under_load(context: Context, socket: str, clock: Series, low: float) -> bool:
@@ -65,12 +98,14 @@ def _runs_on(context: Context, server: str, socket: str, low: float) -> bool:
     return max(history.values(clocks.FREQUENCY).values()) < low
 
 
-def _found(context: Context, socket: str, hertz: float, rated: float | None) -> Found:
+def _found(context: Context, socket: str, hertz: float, rated: float | None, usual: float) -> Found:
     history = context.history
     celsius = history.value(clocks.TEMPERATURE, socket)
     watts = history.rate(rapl.PACKAGE_ENERGY, WINDOW_SECONDS, socket)
     limit = history.value(rapl.POWER_LIMIT, socket)
     against = f", and is rated for {rated / 1e9:.1f}" if rated else ""
+    if usual:
+        against = f", and ran at {usual / 1e9:.1f} before decode fell"
     return CPU_CLOCK_LOW.found(
         f"socket{socket}",
         f"the CPU runs at {hertz / 1e9:.1f} GHz under load{against}",
@@ -80,4 +115,10 @@ def _found(context: Context, socket: str, hertz: float, rated: float | None) -> 
     )
 
 
-RULE = Rule(CPU_CLOCK_LOW, judge)
+def learn(context: Context) -> None:
+    for (socket,), clock in context.history.all(clocks.FREQUENCY).items():
+        for server in context.once(_computing):
+            remember_clock(context, server, f"socket{socket}", max(clock.recent(WINDOW_SECONDS)))
+
+
+RULE = Rule(CPU_CLOCK_LOW, judge, learn)

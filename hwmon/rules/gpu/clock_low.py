@@ -18,6 +18,8 @@ from hwmon.rules.context import Context, Rule
 from hwmon.rules.gpu import cards
 from hwmon.rules.gpu.power_limit import is_at_limit
 from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Found, Kind, Scope
+from hwmon.rules.servers import server_names, uses_card
+from hwmon.rules.usual_clocks import clock_before_fall, remember_clock
 
 GPU_CLOCK_LOW = Kind(
     id="gpu_clock_low",
@@ -26,7 +28,7 @@ GPU_CLOCK_LOW = Kind(
     effect=Effect.LIKELY,
     source="gpu",
     meaning="Under load, its core or memory clock is below half of its highest, or 65% of what it "
-    "has held before, with no heat or power limit to blame.",
+    "has held before, or decode fell as it lost a fifth, with no heat or power limit to blame.",
     remedy="Unlock its clocks. If they were not locked, the driver is stuck: reboot.",
     verify="nvidia-smi -q -d PERFORMANCE,CLOCK",
 )
@@ -34,6 +36,7 @@ LOADED = 0.45  # under less, a driver may rightly choose a lower clock
 # Sound cards run from about 60% of the highest clock that they list: a Tesla at its base clock.
 LOW_SHARE_OF_HIGHEST = 0.5
 LOW_SHARE_OF_BEST = 0.65
+LOW_SHARE_OF_USUAL = 0.8  # a boost clock sags by about a tenth as the card warms
 ASSUMED_HIGHEST_HERTZ = 1.5e9  # for recordings that do not say; few cards since 2016 list less
 CLEARING_MARGIN = 1.1
 MOST_LOSS_FACTOR = 1.3  # a low power state slows the card's other clocks, and its link, as well
@@ -45,10 +48,15 @@ class _Clock(NamedTuple):
     now: float  # the highest in the window
     highest: float  # that the card lists; 0 if unknown
     best: float  # that it has held under load; 0 if unknown
+    usual: float = 0  # that it held before a server's decode fell; 0 if none has
 
     @property
     def least_proper(self) -> float:
-        return max(LOW_SHARE_OF_HIGHEST * self.highest, LOW_SHARE_OF_BEST * self.best)
+        return max(
+            LOW_SHARE_OF_HIGHEST * self.highest,
+            LOW_SHARE_OF_BEST * self.best,
+            LOW_SHARE_OF_USUAL * self.usual,
+        )
 
     @property
     def proper(self) -> float:
@@ -95,11 +103,25 @@ def _clocks(context: Context, card: str, moments: list[float]) -> list[_Clock]:
     if not core:
         return []
     highest = history.value(gpu.MAX_CLOCK, card) or ASSUMED_HIGHEST_HERTZ
-    clocks = [_Clock("core", max(core), highest, best.hertz)]
+    clocks = [_Clock("core", max(core), highest, best.hertz, _usual(context, card, moments))]
     if memory:
         highest = history.value(gpu.MAX_MEMORY_CLOCK, card) or 0
         clocks.append(_Clock("memory", max(memory), highest, best.memory_hertz))
     return clocks
+
+
+def _users(context: Context, card: str) -> list[str]:
+    return [name for name in context.once(server_names) if uses_card(context, name, card)]
+
+
+def _usual(context: Context, card: str, moments: list[float]) -> float:
+    """A server that slows for another reason leaves the card idler, which lowers its clock."""
+    name = subject(card)
+    was = context.is_open(GPU_CLOCK_LOW, name)
+    busy = cards.readings_at(context, moments, gpu.UTILIZATION, card)
+    if not was and min(busy) < cards.SURELY_LOADED:
+        return 0
+    return max((clock_before_fall(context, s, name, was) for s in _users(context, card)), default=0)
 
 
 def _found(context: Context, card: str, clock: _Clock) -> Found:
@@ -129,7 +151,10 @@ def learn(context: Context) -> None:
     """The best is what was held through a whole window, so one odd reading cannot set it."""
     for card in cards.numbers(context, gpu.CLOCK):
         moments, best = context.once(cards.loaded_moments, card, LOADED), cards.best(context, card)
-        core = min(cards.readings_at(context, moments, gpu.CLOCK, card), default=0)
+        readings = cards.readings_at(context, moments, gpu.CLOCK, card)
+        for server in _users(context, card) if readings else ():
+            remember_clock(context, server, subject(card), max(readings))
+        core = min(readings, default=0)
         memory = min(cards.readings_at(context, moments, gpu.MEMORY_CLOCK, card), default=0)
         if core > best.hertz or memory > best.memory_hertz:
             core, memory = max(core, best.hertz), max(memory, best.memory_hertz)

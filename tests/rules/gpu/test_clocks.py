@@ -107,3 +107,17 @@ def test_a_hot_second_card_is_blamed_only_if_the_servers_total_reaches_onto_it(t
     scene = on_gpu(0).holding(total * GIB).card(1, **AT_WORK | {"MEMORY_USED": 6 * GIB}).run(100)
     scene.card(1, TEMPERATURE=90).reason("software_thermal", number=1)
     assert scene.decoding(20).run(60).causes == [cause]
+
+
+def test_a_clock_locked_a_third_down_is_the_cause_only_if_decode_falls_with_it():
+    scene = on_gpu().card(CLOCK=1.3e9, POWER=190).decoding(28).run(900)
+    assert scene.ids == ["gpu_clock_low", "decode_slow"] and scene.causes == ["gpu_clock_low"]
+    assert not scene.card(CLOCK=1.9e9).decoding(40).run(30).open
+
+    undervolted = on_gpu().card(CLOCK=1.3e9, POWER=190).run(100)
+    assert undervolted.decoding(28).run(60).causes == ["unknown"]
+
+
+def test_a_clock_that_follows_a_lighter_load_is_not_the_cause():
+    scene = on_gpu().card(CLOCK=1.3e9, POWER=150, UTILIZATION=0.6).decoding(25)
+    assert scene.run(60).causes == ["unknown"]
