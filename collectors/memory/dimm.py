@@ -100,6 +100,14 @@ class _Plan(NamedTuple):
     fixed: list[Sample]
 
 
+# On x86, spd5118 does not look for its sensors by itself (SENSORS_SPD5118_DETECT is off).
+USE_MODULE_SENSORS = (
+    "On a desktop, use the DIMMs' own sensors. DDR4: `sudo modprobe jc42`. DDR5: at each boot, "
+    "`sudo modprobe spd5118` and write `spd5118 0x51` (0x50 to 0x53, one for each module) to "
+    "/sys/bus/i2c/devices/i2c-N/new_device, where that bus's name starts with SMBus."
+)
+
+
 def no_controller(cpu: Cpu, what: str) -> Unsupported:
     """Why this machine does not show its memory controller."""
     if cpu.virtual:
@@ -108,14 +116,10 @@ def no_controller(cpu: Cpu, what: str) -> Unsupported:
             "Run hwmon on the host.",
         )
     if cpu.vendor != "GenuineIntel":
-        return Unsupported(
-            f"only Intel Xeons report {what}",
-            "Load the DIMMs' own sensor driver: sudo modprobe jc42 (DDR4) or spd5118 (DDR5).",
-        )
+        return Unsupported(f"only a Xeon's memory controller reports {what}", USE_MODULE_SENSORS)
     return Unsupported(
         f"no known memory controller reports {what} here",
-        "On a Xeon, the BIOS may be hiding the uncore devices. Otherwise load the DIMMs' own "
-        "sensor driver: sudo modprobe jc42 (DDR4) or spd5118 (DDR5).",
+        f"On a Xeon, the BIOS may be hiding the uncore devices. {USE_MODULE_SENSORS}",
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Failed, Unsupported
 from hwmon.collectors.host.chips import find_chips, read_celsius
-from hwmon.collectors.memory.dimm import TEMPERATURE
+from hwmon.collectors.memory.dimm import TEMPERATURE, USE_MODULE_SENSORS
 from hwmon.collectors.sample import Sample
 
 
@@ -19,10 +19,7 @@ class DimmSensorsCollector(Collector):
         if not chips:
             raise Unsupported(
                 "no jc42 or spd5118 sensor is registered",
-                "DDR4: sudo modprobe jc42. DDR5: sudo modprobe spd5118, and if that shows "
-                "none, write `spd5118 0x51` (0x50 to 0x53, one for each module) to "
-                "/sys/bus/i2c/devices/i2c-N/new_device of the SMBus adapter, at each boot. "
-                "Xeon boards keep these sensors to themselves.",
+                f"{USE_MODULE_SENSORS} Xeon boards keep these sensors to themselves.",
             )
         problem: Exception | None = None
         # Only the input is read: reading an spd5118 alarm clears it, and a sensor's own

@@ -137,3 +137,8 @@ def test_latency_prints_a_matrix():
     status, document = hwmon_json("latency")
     assert status == 0 and values(document, "memory_latency_seconds", "cpu_node", "memory_node")
     assert re.search(r"CPUs \d+ +\d+ \(\d+\)", hwmon("latency").stdout)
+
+
+def test_a_blind_desktop_is_told_how_to_make_spd5118_bind(tree):
+    remedy = hwmon("check", "--root", tree.cpus(), "--window", 0.1).stdout.splitlines()[2]
+    assert remedy.startswith("Remedy:") and "new_device" in remedy
