@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from hwmon.outputs.terminal.blocks import Block
 
 
-@click.command()
+@click.command(short_help="Play a simulated machine: a server is tuned, then overheats.")
 @click.option("--listen", type=options.ADDRESS, default="127.0.0.1:9479", show_default=True)
 @click.option(
     "--speed",

@@ -16,7 +16,7 @@ from hwmon.outputs.terminal import screen
 from hwmon.outputs.terminal.explain import explain_blocks
 
 
-@click.command()
+@click.command(short_help="Say whether decode is as fast as it should be, and why not.")
 @options.json_option
 @options.window_option(10)
 @server_options

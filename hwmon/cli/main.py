@@ -16,9 +16,9 @@ from hwmon.model.errors import ConfigError, UserError
 EXIT_UNKNOWN = 3
 EXIT_BAD_CONFIGURATION = 78  # EX_CONFIG of sysexits.h, so that systemd does not try again
 COMMANDS = (
-    *("check", "explain", "watch", "latency", "bench", "burn-in"),
+    *("check", "explain", "runs", "watch", "latency", "bench", "burn-in"),
     *("run", "install", "demo"),
-    *("replay", "report", "export", "capture", "dashboards", "forget", "runs"),
+    *("replay", "report", "export", "capture", "dashboards", "forget"),
 )
 
 
@@ -43,7 +43,7 @@ class _LazyGroup(click.Group):
 @root_option
 @daemon_option
 def hwmon() -> None:
-    """Warns before hot DIMMs throttle LLM inference, and says why decode is slow."""
+    """Says whether an LLM server is as fast as it should be, and why it slowed or died."""
 
 
 def _fail(message: str, status: int, command: str | None) -> NoReturn:

@@ -16,7 +16,7 @@ HTML_FILE = "hwmon-report.html"
 LOOK_SECONDS = 10  # as long as `hwmon explain` takes to time a server
 
 
-@click.command()
+@click.command(short_help="Write a past period as one page, or as text to paste.")
 @click.option(
     "--format",
     "form",

@@ -11,7 +11,7 @@ from hwmon.model.errors import UserError
 RUNS_SHOWN = 20
 
 
-@click.command()
+@click.command(short_help="List the servers' runs, or compare two.")
 @click.argument("pair", nargs=-1, type=int, metavar="[A B]")
 @click.option("--all", "everything", is_flag=True, help=f"List more than the last {RUNS_SHOWN}.")
 @options.json_option

@@ -158,3 +158,19 @@ def test_the_remedy_under_check_s_headline_is_never_for_something_else():
 def test_only_a_measured_zero_reads_as_zero_percent():
     shares = (0, 0.00002, 0.0004, 0.43)
     assert [units.percent(share) for share in shares] == ["0%", "<0.01%", "0.04%", "43%"]
+
+
+def test_advice_comes_with_its_remedy_where_explain_has_no_gain_to_offer():
+    advice = SLOWDOWN | {"id": "gpu_unused", "severity": "info", "remedy": "Raise -ngl."}
+    text = explained(tokens_per_second=2.8, suspects=[advice])
+    assert "Raise -ngl." in text and "Other suspects" not in text
+
+
+def test_with_no_server_explain_does_not_list_what_only_a_server_has():
+    paging = Unchecked("paging", "no server was found", "", absent=True)
+    assert "paging" in explained(unchecked=[paging])
+    assert "paging" not in explained(server=None, unchecked=[paging])
+
+
+def test_the_help_cuts_no_command_s_summary_short():
+    assert "..." not in hwmon("--help").stdout.partition("Commands:")[2]

@@ -21,16 +21,18 @@ BAR_COLUMNS = 12
 
 def explain_blocks(snapshot: Snapshot, explanation: Explanation) -> list[Block]:
     """Of the snapshot, only its heading is used: that is all that a daemon sends with this."""
-    others = section("Other suspects, likeliest first", parts.finding_rows(explanation.suspects))
+    others = _suspects(explanation)
     blocks = [*_verdict(snapshot, explanation), *_cause(explanation)]
     if speed.verdict_of(explanation) is Verdict.DOWN:  # what might slow it is beside the point
         return [*blocks, *others]
+    # With no server, most suspects are absent only because it is.
+    unchecked = [each for each in explanation.unchecked if explanation.server or not each.absent]
     blocks += [
         *_gains(explanation.gains),
         *_costs(explanation),
         *others,
         *section("Ruled out", [[each.suspect, each.figure] for each in explanation.ruled_out]),
-        *_unchecked(explanation.unchecked),
+        *_unchecked(unchecked),
     ]
     if snapshot.blind:
         blocks += ["", dim(verdict.blindness(snapshot.blind))]
@@ -64,6 +66,17 @@ def _cause(explanation: Explanation) -> list[Block]:
         return []
     heading = Heading(f"Likeliest cause: {explanation.cause}")
     return [heading, *parts.finding_in_full(explanation.likeliest)]
+
+
+def _suspects(explanation: Explanation) -> list[Block]:
+    """With no cause and no gain above them, the first is all there is to act on."""
+    found = explanation.suspects
+    if explanation.likeliest:
+        return section("Other suspects, likeliest first", parts.finding_rows(found))
+    if explanation.gains or not found:
+        return section("Also found", parts.finding_rows(found))
+    rest = section("Also found", parts.finding_rows(found[1:]))
+    return [Heading("Found"), *parts.finding_in_full(found[0]), *rest]
 
 
 def _gains(gains: Sequence[Gain]) -> list[Block]:
