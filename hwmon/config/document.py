@@ -4,8 +4,8 @@ import re
 import sys
 from typing import TYPE_CHECKING, NamedTuple
 
+from hwmon.collectors.text import decode
 from hwmon.model.errors import ConfigError
-from hwmon.model.text import decode
 
 if TYPE_CHECKING:
     import yaml

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from hwmon.collectors.sample import printable
+from hwmon.collectors.text import decode_stream
 from hwmon.history.recordings.spool import LATEST_TIME, MAX_SERIES, Row, Spool
 from hwmon.model import series
 from hwmon.model.errors import UserError
-from hwmon.model.text import decode_stream
 
 MAX_LINE_CHARACTERS = 8 << 20  # what was learned is one line: about 1 MiB at its largest
 MAX_HEAD_CHARACTERS = 256 << 10  # a series' name and labels, not counting such JSON
