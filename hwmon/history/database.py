@@ -1,5 +1,6 @@
 """Reads the history file, in any format so far. docs/history.md describes them."""
 
+import contextlib
 import json
 import os
 import sqlite3
@@ -154,6 +155,16 @@ class Database:
             ) ORDER BY id
         """
         return self._records(_unpack_run, query, start, end, most, since_format=EVENTS_AND_RUNS)
+
+    def salvage_runs(self) -> list[Run]:
+        """Oldest first. A damaged page ends a query, so the table is read from each end."""
+        runs: dict[int, Run] = {}
+        for direction in ("ASC", "DESC"):
+            query = f"SELECT run FROM runs ORDER BY id {direction}"
+            with contextlib.suppress(UserError):
+                for run in self._records(_unpack_run, query, since_format=EVENTS_AND_RUNS):
+                    runs[run.id] = run
+        return [runs[number] for number in sorted(runs)]
 
     def close(self) -> None:
         self._connection.close()

@@ -12,7 +12,7 @@ import os
 import sqlite3
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from hwmon.collectors.health import OK, Health, SourceState
@@ -220,12 +220,20 @@ class Store:
                 writer = on_error.enter_context(contextlib.closing(Writer(self._path)))
                 self._rescue_runs(writer)
                 learned = writer.learned()
-                if learned and learned != self._written.state.learned:  # so not this daemon's
+                if self._holds_news(writer, learned):
                     self._found = _recall(writer, now)
                 on_error.pop_all()
             self._written = _Latest(State(learned), None, None)
             self._writer = writer
         return self._writer
+
+    def _holds_news(self, database: Database, learned: bytes) -> bool:
+        """Whether the file holds what this daemon did not write."""
+        own = self._written.state.learned
+        if learned:
+            return learned != own
+        # The knowledge may be all that was lost. New runs must not take the numbers of the old.
+        return not own and self._found is None and bool(_recent_runs(database))
 
     def _reader(self, name: str = FILE_NAME) -> contextlib.closing[Database]:
         return contextlib.closing(Database.for_reading(self._directory, name))
@@ -234,7 +242,7 @@ class Store:
         """Samples are gone in a week anyway, but runs are kept for a year."""
         if self._damaged:
             with contextlib.suppress(UserError), self._reader(self._damaged) as damaged:
-                writer.adopt_runs(_as_far_as_readable(damaged.runs()))
+                writer.adopt_runs(damaged.salvage_runs())
             self._damaged = None
 
     def _take_lock(self) -> None:
@@ -279,18 +287,22 @@ class Store:
 
 def _recall(database: Database, now: float) -> Recalled:
     """Damage to one part does not keep the others from being read."""
+    learned = b""
+    with contextlib.suppress(UserError):
+        learned = database.learned()
     incidents: list[Finding] = []
     with contextlib.suppress(UserError):
         incidents = database.incidents(now - RECALL_SECONDS)
     ended = [incident for incident in incidents if incident.until is not None]
-    runs = list(_as_far_as_readable(database.runs(most=RECENT_RUNS)))
-    return Recalled(database.learned(), ended[-MAX_INCIDENTS:], runs)
+    return Recalled(learned, ended[-MAX_INCIDENTS:], _recent_runs(database))
+
+
+def _recent_runs(database: Database) -> list[Run]:
+    try:
+        return list(database.runs(most=RECENT_RUNS))
+    except UserError:
+        return database.salvage_runs()[-RECENT_RUNS:]
 
 
 def _if_changed(new: T, old: T) -> T | None:
     return None if new == old else new
-
-
-def _as_far_as_readable(records: Iterable[T]) -> Iterator[T]:
-    with contextlib.suppress(UserError):
-        yield from records

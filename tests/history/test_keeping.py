@@ -3,17 +3,30 @@
 import os
 import subprocess
 
+import msgspec
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from hwmon.collectors.servers.events import RequestFinished, RunBegan
-from hwmon.history.database import Database
+from hwmon.history.database import FILE_NAME, Database
+from hwmon.history.formats import chunk
 from hwmon.history.learned import decode_learned, encode_learned
 from hwmon.history.merging import merged
 from hwmon.history.store import Store
 from hwmon.model.errors import UserError
 from hwmon.model.learned import Cell, GpuBest, Learned, Mean, Speeds, ThrottlePoint
-from tests.history.test_store import drain, finish, reading, run_sql, started, write
+from hwmon.model.runs import Run
+from tests.history.test_store import (
+    PAGE_BYTES,
+    drain,
+    finish,
+    reading,
+    root_page,
+    run_sql,
+    spoil_page,
+    started,
+    write,
+)
 from tests.support.bench import START
 from tests.support.running import hwmon, hwmon_json
 from tests.support.synthetic.chatting import MODEL, Chat
@@ -21,6 +34,10 @@ from tests.support.tools import require_tool
 
 OTHER_MODEL = Speeds("llama", "other.gguf", cells={"1/24": Cell(1, 256, 30, 600)})
 KNOWN = Learned(baselines=[OTHER_MODEL], throttle_point=ThrottlePoint(onset=71))
+MANY_RUNS = [
+    Run(id=number, key=f"old {number}", server="llama", since=START - 200, seen=START - 100)
+    for number in range(1, 101)
+]
 
 
 @pytest.fixture
@@ -73,6 +90,42 @@ def test_a_second_daemon_takes_over_with_all_that_the_first_had_stored(knowing):
     assert_knows_old_and_new(learned_in(knowing))
     runs = hwmon_json("runs", "--state-dir", knowing)[1]["runs"]
     assert [run["arguments"] for run in runs] == [["--first"], ["--second"]]
+
+
+def spoil_the_only_copy_of_the_knowledge(directory):
+    run_sql(directory, "UPDATE knowledge SET learned = x'00'")
+
+
+def spoil_the_table_of_knowledge(directory):
+    spoil_page(directory, root_page(directory, "knowledge"))
+
+
+def spoil_a_page_of_runs(directory):
+    record = chunk.pack(msgspec.to_builtins(MANY_RUNS[len(MANY_RUNS) // 2]))
+    spoil_page(directory, (directory / FILE_NAME).read_bytes().index(record) // PAGE_BYTES + 1)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "most_lost"),
+    [
+        (spoil_the_only_copy_of_the_knowledge, 0),
+        (spoil_the_table_of_knowledge, 0),
+        (spoil_a_page_of_runs, 15),  # a page holds about a dozen
+    ],
+)
+def test_damage_costs_only_the_runs_in_it_and_a_new_run_overwrites_none(tmp_path, spoil, most_lost):
+    store, _ = started(tmp_path)
+    write(store, START - 100, learned=encode_learned(KNOWN), runs=MANY_RUNS)
+    finish(store)
+    spoil(tmp_path)
+    with Chat(tmp_path) as chat:
+        chat.launch()
+        chat.wait(60)
+    with reading(tmp_path) as database:
+        *old, new = database.runs()
+    assert (new.id, new.model) == (len(MANY_RUNS) + 1, MODEL)
+    assert len(old) >= len(MANY_RUNS) - most_lost
+    assert all(run.key == f"old {run.id}" for run in old)
 
 
 def test_one_flipped_bit_in_a_chart_record_costs_nothing_else(knowing):

@@ -27,6 +27,7 @@ from tests.support.running import eventually, hwmon
 from tests.support.tools import REPOSITORY
 
 DAY = 86400
+PAGE_BYTES = 1024
 LABELS = ("socket0/channel0/slot0", "0", "0", "0", "imc")
 FINDING = Finding(
     "dimm_heating", Severity.WARNING, LABELS[0], "hot", ("fact",), "fan", "look", since=START
@@ -66,6 +67,18 @@ def stored(directory):
 def run_sql(directory, script):
     with contextlib.closing(sqlite3.connect(directory / FILE_NAME)) as connection:
         connection.executescript(script)
+
+
+def root_page(directory, table):
+    with contextlib.closing(sqlite3.connect(directory / FILE_NAME)) as connection:
+        query = "SELECT rootpage FROM sqlite_master WHERE name = ?"
+        return connection.execute(query, (table,)).fetchone()[0]
+
+
+def spoil_page(directory, number):
+    with open(directory / FILE_NAME, "r+b") as file:
+        file.seek((number - 1) * PAGE_BYTES)
+        file.write(b"\xff" * PAGE_BYTES)
 
 
 @given(
@@ -179,12 +192,7 @@ def test_runs_and_knowledge_are_saved_from_a_file_that_is_damaged_elsewhere(tmp_
     store, _ = started(tmp_path)
     write(store, START, ongoing=[FINDING], learned=b'{"a":1}', runs=[RUN])
     finish(store)
-    with contextlib.closing(sqlite3.connect(tmp_path / FILE_NAME)) as connection:
-        query = "SELECT rootpage FROM sqlite_master WHERE name = 'incidents'"
-        (page,) = connection.execute(query).fetchone()
-    with open(tmp_path / FILE_NAME, "r+b") as file:
-        file.seek((page - 1) * 1024)
-        file.write(b"\xff" * 1024)
+    spoil_page(tmp_path, root_page(tmp_path, "incidents"))
     store, recalled = started(tmp_path)
     write(store, START + 25, learned=recalled.learned)
     finish(store)
