@@ -57,7 +57,7 @@ REPEATABLE = ("--override-tensor", "--spec-draft-override-tensor", "--lora")
 # Any other flag or variable is judged by the words in its name.
 PRIVATE = re.compile(
     r"key|token(?!s|iz)|secret|passw|auth|credential|cookie|prompt|message|template|grammar|schema"
-    r"|^-(hft|p|r|j)$"
+    r"|\bpass(code|phrase)?\b|pwd|^-(hft|p|r|j)$"
 )
 # Where the server listens, what it logs and how it picks tokens: none changes its speed.
 IRRELEVANT = re.compile(
@@ -69,7 +69,7 @@ IRRELEVANT = re.compile(
 # Under such a name, a plain number or on/off is a setting, even in a fork that hwmon never saw.
 TUNING_WORDS = re.compile(
     r"thread|batch|cache|layer|moe|expert|gpu|cpu|cuda|spec|draft|ngram|mtp|ctx|size|offload"
-    r"|parallel|attn|attention|mem|numa|graph|split|ggml"
+    r"|parallel|attn|attention|mem|numa|graph|split|ggml|context|vram|queue|alive|spin"
 )
 
 # Variables whose values are keywords or lists of devices.

@@ -2,12 +2,15 @@
 
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from hwmon.collectors.servers.discovery.programs import PROGRAMS
 from hwmon.collectors.servers.transport.endpoint import Endpoint
+from hwmon.collectors.text import decode
 
-_SECRET_OPTIONS = ("--api-key", "--hf-token", "-hft", "--admin-api-key")
+_SECRET_OPTION = re.compile(r"-hft|--[\w-]*(key|token|secret|password)")
+_SECRET_VARIABLE = re.compile(r"\w*(KEY|TOKEN|SECRET|PASSWORD)")
+_LEAST_SECRET_LENGTH = 6  # in such a variable; a shorter value is a switch, as in USE_TOKEN=1
 _KEY_VARIABLES = ("LLAMA_API_KEY", "VLLM_API_KEY")
 # By kind, the variables that stand in for --host and --port.
 _ADDRESS_VARIABLES = {
@@ -36,7 +39,7 @@ def parse_config(content: bytes) -> dict[str, str]:
     import yaml
 
     # Nested values are of no use here, and a few thousand brackets would take PyYAML seconds.
-    lines = _PLAIN_OPTION.findall(content.decode("utf-8-sig", errors="replace"))
+    lines = _PLAIN_OPTION.findall(decode(content))
     try:
         document = yaml.load(
             "\n".join(lines), yaml.BaseLoader
@@ -106,15 +109,34 @@ def api_key(arguments: Sequence[str], environment: Mapping[str, str]) -> str | N
 
 def keys_in_file(content: bytes) -> list[str]:
     """The first word of each line that is neither blank nor a comment."""
-    lines = content.decode("utf-8-sig", errors="replace").splitlines()
+    lines = decode(content).splitlines()
     return [words[0] for words in map(str.split, lines) if words and not words[0].startswith("#")]
 
 
 def secrets(arguments: Sequence[str], environment: Mapping[str, str]) -> list[str]:
     """The keys that a launch was given."""
-    values = [option(arguments, name) for name in _SECRET_OPTIONS]
-    values += map(environment.get, _KEY_VARIABLES)
+    values = [*_secret_arguments(arguments), *map(environment.get, _KEY_VARIABLES)]
+    values += (
+        value
+        for name, value in environment.items()
+        if _SECRET_VARIABLE.fullmatch(name) and len(value) >= _LEAST_SECRET_LENGTH
+    )
     return [key for value in values if value for key in value.split(",") if key]
+
+
+def _secret_arguments(arguments: Sequence[str]) -> Iterator[str]:
+    """llama-server takes `--api-key` several times, and vLLM takes several words after it."""
+    words = iter(arguments)
+    takes_more = False
+    for word in words:
+        name, equals, attached = word.partition("=")
+        if _SECRET_OPTION.fullmatch(name):
+            yield attached if equals else next(words, "")
+            takes_more = not equals
+        elif takes_more and not word.startswith("-"):
+            yield word
+        else:
+            takes_more = False
 
 
 def fingerprint(arguments: Sequence[str]) -> str:

@@ -17,6 +17,10 @@ _FLAG = re.compile(r"--[a-z][a-z0-9.-]{0,50}|-[A-Za-z][a-z-]{0,7}")
 _KNOWN = flags.TUNING.keys() | flags.MODELS.keys()
 _NUMBER = r"-?\d{1,9}(\.\d{1,9})?"
 _PLAIN = re.compile(rf"{_NUMBER}(,{_NUMBER}){{0,15}}|on|off|auto|all|true|false", re.IGNORECASE)
+# A tuning flag's value is one word, and no path: a slash may only divide numbers, as in `-ts 3/1`.
+# Anything else is another program's use of the same flag, such as the script after `sh -c`.
+_SETTING = re.compile(r"[^\s/]*|[\d.]+(/[\d.]+)+")
+_LONG_NUMBER = re.compile(r"\d{4}")  # long enough to be a PIN
 
 
 class Settings(NamedTuple):
@@ -35,14 +39,15 @@ def checksum(model: str, build: str, arguments: Sequence[str], variables: Sequen
 
 
 def model_name(place: str) -> str:
-    """The last part of a path or URL. The rest may name a user, and a query may hold a token."""
-    return printable(posixpath.basename(place.partition("?")[0].rstrip("/")).rpartition("@")[2])
+    """The last part of a path or URL. The rest may name a user, or hold a token."""
+    path = re.split("[?#;]" if "://" in place else "[?]", place)[0]
+    return printable(posixpath.basename(path.rstrip("/")).rpartition("@")[2])
 
 
 def _speed_arguments(arguments: Sequence[str]) -> tuple[str, ...]:
     kept: dict[str, list[str]] = {}
     for spelling, value in _options(arguments):
-        if name := flags.TUNING.get(spelling):
+        if (name := flags.TUNING.get(spelling)) and _SETTING.fullmatch(value):
             shown = printable(value, MAX_VALUE_LENGTH)
         elif name := flags.MODELS.get(spelling):
             shown = model_name(value)
@@ -90,4 +95,7 @@ def _is_plain_setting(name: str, value: str) -> bool:
     if not (flags.VARIABLE_FAMILIES.fullmatch(name) and _PLAIN.fullmatch(value)):
         return False
     words = name.lower().replace("_", "-")
-    return not (flags.PRIVATE.search(words) or flags.IRRELEVANT.search(words))
+    if flags.PRIVATE.search(words) or flags.IRRELEVANT.search(words):
+        return False
+    _, _, past_the_family = words.partition("-")
+    return bool(flags.TUNING_WORDS.search(past_the_family)) or not _LONG_NUMBER.search(value)

@@ -64,7 +64,12 @@ def test_an_address_to_listen_on_is_read_as_people_write_it(address, endpoint):
 
 
 @pytest.mark.parametrize(
-    "content", [b"# keys\n\nsesame\nsecond\n", b"\xef\xbb\xbf#note\r\n  sesame  # mine\r\n"]
+    "content",
+    [
+        b"# keys\n\nsesame\nsecond\n",
+        b"\xef\xbb\xbf#note\r\n  sesame  # mine\r\n",
+        "# as PowerShell saves it\r\nsesame\r\n".encode("utf-16"),
+    ],
 )
 def test_a_comment_is_not_a_key(content):
     assert launch.keys_in_file(content)[0] == "sesame"
@@ -75,3 +80,25 @@ def test_a_comment_is_not_a_key(content):
 )
 def test_a_config_that_holds_no_options_gives_none(content):
     assert launch.parse_config(content) == {}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--api-key {} --api-key other",
+        "--api-key other {} --port 9",
+        "--api_key=other,{}",
+        "--password {}",
+        "-hft {}",
+    ],
+)
+def test_every_key_of_a_launch_is_known_and_none_shows_in_its_fingerprint(flags):
+    one, another = (f"server -t 8 {flags}".format(key).split() for key in ("sesame", "barley"))
+    assert "sesame" in launch.secrets(one, {})
+    assert not {"8", "9"} & set(launch.secrets(one, {}))
+    assert launch.fingerprint(one) == launch.fingerprint(another)
+
+
+def test_keys_in_the_environment_are_known_but_a_switch_is_no_key():
+    environment = {"HF_TOKEN": "open-sesame", "LLAMA_API_KEY": "a,b", "USE_TOKEN": "1"}
+    assert set(launch.secrets([], environment)) == {"open-sesame", "a", "b"}

@@ -41,6 +41,7 @@ def test_these_are_no_change(extra):
     [
         ("-ctk q8_0", ["--cache-type-k q8_0"]),
         ("-fa on", ["--flash-attn on"]),
+        ("-ts 3/1.5", ["--tensor-split 3/1.5"]),
         ("-ot b=CPU -ot a=CUDA0", ["--override-tensor b=CPU", "--override-tensor a=CUDA0"]),
         ("-md /srv/small.gguf", ["--spec-draft-model small.gguf"]),
         ("--moe-expert-cache 64", ["--moe-expert-cache 64"]),
@@ -56,9 +57,12 @@ def test_these_are_a_change(extra, shown):
 
 def test_variables_that_bear_on_speed():
     environment = {"GGML_CUDA_NO_PINNED": "1", "CUDA_VISIBLE_DEVICES": "GPU-1a,0", "TERM": "1"}
+    environment |= {"OLLAMA_CONTEXT_LENGTH": "32768", "KMP_BLOCKTIME": "200"}
     assert kept(BASE, **environment).variables == (
         "CUDA_VISIBLE_DEVICES=GPU-1a,0",
         "GGML_CUDA_NO_PINNED=1",
+        "KMP_BLOCKTIME=200",
+        "OLLAMA_CONTEXT_LENGTH=32768",
     )
 
 
@@ -83,14 +87,23 @@ def test_python_s_module_is_not_the_model():
         "--chat-template-kwargs {}",
         "--unheard-of={}",
         "-mu https://ann:{0}@example.org/m.gguf?token={0}",
+        "-mu https://example.org/m.gguf#{}",
+        "-mu 'https://example.org/m.gguf;sig={}'",
+        "--cache-pass {}",
+        "--mlock /home/ann/{}",
     ],
 )
 def test_nothing_private_is_kept(spelling, secret):
     names = ("LLAMA_API_KEY", "VLLM_API_KEY", "HF_TOKEN", "LLAMA_ARG_SYSTEM_PROMPT", "OTHER")
+    names += ("LLAMA_PASS", "GGML_RPC_PWD", "OLLAMA_PIN", "VLLM_UNHEARD_OF")
     settings = kept(f"{BASE} {spelling.format(secret)}", **dict.fromkeys(names, secret))
     assert secret.strip("-") not in repr(settings)
     assert "ann" not in repr(settings)
     assert set(kept(BASE).arguments) <= set(settings.arguments)
+
+
+def test_a_shell_s_script_is_no_context_size():
+    assert kept("sh -c './renamed -c 512 --api-key sesame; true'").arguments == ("-c",)
 
 
 def test_a_model_is_known_by_its_name_alone():
