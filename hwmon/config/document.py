@@ -14,6 +14,9 @@ MAX_BYTES = 256 << 10
 MAX_DEPTH = 16
 MAX_NODES = 20_000  # after aliases are expanded
 DOS_END_OF_FILE = "\x1a"
+# PyYAML takes a key that begins with * or ! for an alias or a tag, and would repeat it.
+_UNDEFINED_NAME = re.compile(r"(undefined (?:alias|tag handle)) .*")
+_QUOTE_IT = r"\1; a value that begins with * or ! needs quotes"
 
 
 class Node(NamedTuple):
@@ -56,7 +59,8 @@ def parse(text: str) -> Node:
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a key.
         mark = error.problem_mark
-        raise Invalid(mark.line + 1 if mark else 1, f"not valid YAML: {error.problem}") from None
+        problem = _UNDEFINED_NAME.sub(_QUOTE_IT, error.problem or "")
+        raise Invalid(mark.line + 1 if mark else 1, f"not valid YAML: {problem}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise Invalid(line, "holds a control character; is this a text file?") from None

@@ -151,6 +151,8 @@ def test_a_bad_file_is_refused_with_the_place_and_the_cause(parse, content, comp
         "servers: {url: 'http://me:SECRET@box'}",
         "notifications: {webhook: 'ftp://SECRET'}",
         "servers:\n  api_key: 'SECRET",
+        "servers:\n  api_key: *SECRET",
+        "servers:\n  api_key: !SECRET!x",
     ],
 )
 def test_a_complaint_never_repeats_a_secret(parse, content):
