@@ -85,6 +85,13 @@ def test_a_reload_refuses_what_a_start_would_and_the_child_lives_on(tree, conten
         assert "sleep" in [child.name() for child in children if child.is_running()]
 
 
+def test_a_hot_dimm_is_not_ok_even_in_the_first_round(tree):
+    tree.xeon().heat(0, 0, 90)
+    with Daemon("--root", tree, "--interval", "60") as daemon:
+        eventually(lambda: 90 in daemon.values("dimm_temperature_celsius", "dimm").values())
+        assert daemon.status()["status"] != "ok"
+
+
 def test_a_state_directory_that_cannot_be_written_stops_nothing(tree):
     with Daemon("--root", tree.xeon(), state_dir="/proc/nowhere") as daemon:
         assert (daemon.status()["status"], daemon.state_of("history")) == ("ok", "failed")
