@@ -16,6 +16,7 @@ TIME_CONSTANTS = (30, 45, 65, 90, 125, 170, 230, 320, 450, 650, 1000, 1800, 1e5)
 LEAST_SECONDS = 30.0
 LEAST_POINTS = 4
 BIN_SECONDS = 10.0
+NEIGHBOURHOOD = 5  # readings; the fewest whose median outvotes two strays in a row
 STRAY_CELSIUS, MOST_RAMP_CELSIUS = 3.0, 4.0
 # Readings are whole degrees and flicker by one, so less than these is neither a fall nor a rise.
 EARLIER_PEAK_CELSIUS, FOOT_CELSIUS = 2.0, 1.5
@@ -49,13 +50,13 @@ class Forecast(NamedTuple):
 
 
 def without_strays(times: Sequence[float], values: Sequence[float]) -> list[Point]:
-    """Drops each reading that is far from the median of the five around it."""
-    points = []
+    """Drops each reading that is far from the median of those around it."""
+    points, middle = [], NEIGHBOURHOOD // 2
     for index, value in enumerate(values):
-        start = max(min(index - 2, len(values) - 5), 0)
-        around = sorted(values[start : start + 5])
+        start = max(min(index - middle, len(values) - NEIGHBOURHOOD), 0)
+        around = sorted(values[start : start + NEIGHBOURHOOD])
         # On a steep ramp, the readings at either end lie well away from their neighbours' median.
-        is_at_an_end = len(around) == 5 and index != start + 2
+        is_at_an_end = len(around) == NEIGHBOURHOOD and index != start + middle
         ramp = min(around[-2] - around[1], MOST_RAMP_CELSIUS) if is_at_an_end else 0
         if abs(value - statistics.median_high(around)) <= STRAY_CELSIUS + ramp:
             points.append((times[index] - times[-1], value))
@@ -66,7 +67,12 @@ def binned(points: list[Point]) -> list[Point]:
     bins: dict[int, list[Point]] = {}
     for point in points:
         bins.setdefault(int(-point[0] // BIN_SECONDS), []).append(point)
-    return [(sum(t for t, _ in b) / len(b), sum(v for _, v in b) / len(b)) for b in bins.values()]
+    return [_centre(members) for members in bins.values()]
+
+
+def _centre(points: list[Point]) -> Point:
+    times, degrees = zip(*points, strict=True)
+    return statistics.fmean(times), statistics.fmean(degrees)
 
 
 def current_climb(points: list[Point]) -> list[Point]:
