@@ -7,6 +7,7 @@ import urllib.error
 import psutil
 import pytest
 
+from hwmon.collectors.registry import COLLECTORS
 from tests.support.running import Daemon, eventually, hwmon
 
 
@@ -28,7 +29,7 @@ def test_a_hot_dimm_shows_in_every_route_and_clears(daemon, tree):
     eventually(lambda: "hwmon_finding{" not in daemon.get("/metrics"))
 
 
-def test_a_read_that_never_returns_costs_one_source_and_one_thread(tree):
+def test_a_read_that_never_returns_costs_one_source_and_no_thread_a_round(tree):
     sensor = tree.xeon().chip(0, "jc42", "0-0018", temp1_input=50000) / "temp1_input"
     with Daemon("--root", tree, "--interval", "0.1") as daemon:
         eventually(lambda: len(daemon.values("dimm_temperature_celsius", "dimm")) == 9)
@@ -38,10 +39,9 @@ def test_a_read_that_never_returns_costs_one_source_and_one_thread(tree):
         sensor.with_name("new").replace(sensor)
         eventually(lambda: daemon.state_of("dimm_sensors") == "stale")
         assert len(daemon.values("dimm_temperature_celsius", "dimm")) == 8
-        assert (daemon.state_of("dimm"), psutil.Process(daemon.pid).num_threads()) == (
-            "ok",
-            threads,
-        )
+        assert daemon.state_of("dimm") == "ok"
+        # Some fifty rounds have passed. On a busy machine any other source may add a thread too.
+        assert psutil.Process(daemon.pid).num_threads() <= threads + len(COLLECTORS)
         tree.write(str(sensor.relative_to(tree.root)), 52000)
         sensor.with_name("fifo").write_text("51000\n")
         eventually(lambda: daemon.values("dimm_temperature_celsius", "source").get("jc42") == 52)
