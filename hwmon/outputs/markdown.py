@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from hwmon import __version__
 from hwmon.collectors.board import inventory, topology
 from hwmon.collectors.sample import printable
+from hwmon.collectors.servers.discovery.settings import model_name
 from hwmon.engine.replay import Replay
 from hwmon.model import units
 from hwmon.model.explanation import Explanation
@@ -122,7 +123,7 @@ def _servers(machine: Overview, runs: Sequence[Run], write: _Writer) -> list[str
         (
             write.text(run.server) + f", run {run.id}",
             write.text(run.kind) + " " + write.code(run.build),
-            write.code(run.model.rpartition("/")[2]) + " " + write.text(run.quant),
+            write.code(model_name(run.model)) + " " + write.text(run.quant),
             write.code(" ".join((*run.variables, *tuning_arguments(run))))
             or ("defaults" if run.settings else NOT_KNOWN),
             _figure(run.decode_speed),
@@ -134,7 +135,7 @@ def _servers(machine: Overview, runs: Sequence[Run], write: _Writer) -> list[str
     # A recording from an older hwmon has servers, but no runs.
     for server in machine.servers:
         if all(run.server != server.name for run in runs):
-            name, model = write.text(server.name), write.code(server.model.rpartition("/")[2])
+            name, model = write.text(server.name), write.code(model_name(server.model))
             rows.append((name, "", model, NOT_KNOWN, _figure(server.speed), "", server.doing))
     titles = ("Server", "Build", "Model", "Flags", "Decode, tokens/s", "Prefill", "State")
     return _table("Servers", titles, rows)

@@ -43,6 +43,16 @@ def test_it_describes_the_machine_that_the_history_is_of(tree, tmp_path):
     assert "| DIMMs | 1 x 32.0 GiB DDR4" in text
 
 
+def test_a_model_that_is_a_folder_is_given_by_that_folder_s_name():
+    lines = (
+        'hwmon_server_up{server="vllm:8000"} 1',
+        'hwmon_server_info{server="vllm:8000",model="/srv/alice/Qwen3-8B/",launch=""} 1',
+    )
+    recording = "".join(f"{line} {START + t}\n" for t in range(0, 20, 2) for line in lines)
+    text = reported("-", input=recording + "# EOF\n")
+    assert "`Qwen3-8B`" in text and "alice" not in text
+
+
 def test_outside_text_stays_text_and_names_nobody():
     host = os.uname().nodename
     markup = "<img src=x> [a](b) **c** `d` | @e _f_ &amp; #1"
