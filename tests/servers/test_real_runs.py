@@ -17,7 +17,9 @@ def test_two_launches_are_recorded_and_a_restart_of_hwmon_splits_neither(tmp_pat
         with reading(state) as database:
             return [run.document() for run in database.runs()]
 
-    def chat(server, launches):
+    def chat(daemon, server, launches):
+        # Its log is followed once its process is known, and earlier replies are not counted.
+        eventually(lambda: daemon.values("process_resident_bytes"))
         eventually(lambda: len(runs()) == launches)
         before = runs()[-1]["requests"]
         replies = [server.complete(64, ignore_eos=True)["timings"] for _ in range(REPLIES)]
@@ -25,14 +27,14 @@ def test_two_launches_are_recorded_and_a_restart_of_hwmon_splits_neither(tmp_pat
         return replies
 
     with LlamaServer(model, "--port", port, "-c", 512) as first:
-        with watching():
-            replies = chat(first, 1)
-        with watching():
-            replies += chat(first, 1)
+        with watching() as daemon:
+            replies = chat(daemon, first, 1)
+        with watching() as daemon:
+            replies += chat(daemon, first, 1)
             first.process.terminate()
             first.process.wait()
             with LlamaServer(model, "--port", port, "-c", 1024) as second:
-                chat(second, 2)
+                chat(daemon, second, 2)
     a, b = runs()
     assert (a["requests"], a["end"], a["model"]) == (2 * REPLIES, "stopped", model.name)
     speeds = [reply["predicted_per_second"] for reply in replies]

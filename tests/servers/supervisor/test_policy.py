@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hwmon.config.settings import Supervision
+from hwmon.history.learned import decode_learned
+from hwmon.model.learned import Learned
 from hwmon.supervisor.budget import Ledger
 from hwmon.supervisor.policy import Action, Observation, Phase, Reason, State, step
 
@@ -117,16 +119,18 @@ def test_any_life_keeps_to_the_budget_and_spares_a_loading_or_hot_server(events,
 
 @pytest.mark.parametrize("jump", [-86400, 86400])
 def test_the_budget_is_not_moved_by_a_step_of_the_wall_clock(jump):
-    learned, ledger = {}, Ledger("s")
+    learned, ledger = Learned(), Ledger("s")
     assert ledger.record(learned, (1e6,), 0)
     assert ledger.recall(learned, 1e6 + 5, jump) == (1e6,)
     assert ledger.record(learned, (1e6,), jump)
     assert not ledger.record(learned, (1e6,), jump)
     assert Ledger("s").recall(learned, 1e6 + jump + 9, 0) == (1e6 + jump,)
-    assert ledger.recall({}, 1e6 + 9, jump) == ()  # `hwmon forget`
+    assert ledger.recall(Learned(), 1e6 + 9, jump) == ()  # `hwmon forget`
 
 
 def test_stored_times_that_are_nonsense_or_in_the_future_do_no_harm():
-    learned, ledger = {"restarts": {"s": ["x", None, float("nan"), 9e9], "t": 3}}, Ledger("s")
+    learned, ledger = decode_learned('{"restarts": {"s": [9e9]}}'), Ledger("s")
     assert ledger.recall(learned, 100, 0) == ledger.recall(learned, 200, 0) == (100,)
-    assert Ledger("t").recall(learned, 100, 0) == ()
+    for nonsense in ('["x"]', "[null]", "[NaN]", "3"):
+        learned = decode_learned(f'{{"restarts": {{"s": {nonsense}}}}}')
+        assert Ledger("s").recall(learned, 100, 0) == ()
