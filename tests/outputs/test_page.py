@@ -250,6 +250,20 @@ def test_a_report_is_one_file_that_shows_the_worst_moment_and_zooms(
     assert page.locator("#history").is_hidden() and page.locator(":target figure").count() == 4
 
 
+def test_a_report_s_worst_moment_is_the_peak_of_the_heat(visit, tmp_path):
+    labels = 'dimm="a",socket="0",channel="0",slot="0",source="imc"'
+    climb_and_fall = [*range(50, 86), *[86] * 4, *range(85, 50, -1)]
+    readings = (celsius for celsius in climb_and_fall for _ in range(5))
+    recording = "".join(
+        f"hwmon_dimm_temperature_celsius{{{labels}}} {celsius} {START + 4 * index}\n"
+        for index, celsius in enumerate(readings)
+    )
+    hwmon("report", "-", "-o", tmp_path / "r.html", input=recording + "# EOF\n")
+    page = visit(f"file://{tmp_path}/r.html")
+    for part in ("h1", "#incidents .incident", ".dimm b"):
+        assert "86" in page.locator(part).first.inner_text()
+
+
 @pytest.mark.parametrize("days", [1.5, 6.5])
 def test_a_report_of_days_has_dates_that_do_not_overlap(visit, tmp_path, days):
     labels = 'dimm="a",socket="0",channel="0",slot="0",source="imc"'
