@@ -78,6 +78,14 @@ def test_bench_times_a_real_server_and_the_daemon_takes_up_the_result(model):
         assert report["kept"] and "handed to the daemon" in report["keeping"]
 
 
+def test_explain_uses_a_result_that_no_daemon_has_seen(model, state, tmp_path):
+    subprocess.run([*BRIEFLY, "bench", *map(str, state)], check=True, capture_output=True)
+    with LlamaServer(model) as server:
+        look = ("--pid", server.pid, "--window", 2, "--state-dir", tmp_path / "state")
+        _, answer = hwmon_json("explain", *look)
+    assert [device["basis"] for device in answer["ceiling"]["devices"]] == ["measured"]
+
+
 def test_bench_refuses_beside_a_busy_server(model, tmp_path):
     with LlamaServer(model) as llama, llama.stream(-1, ignore_eos=True) as stream:
         eventually(lambda: stream.tokens)
