@@ -7,7 +7,7 @@ from tests.support.bench import START
 from tests.support.real.browser import DESKTOP, Site, chromium
 from tests.support.synthetic.story import Story
 
-THROTTLING_AT = demo_tuning.TUNING_SECONDS + 780
+THROTTLING_AT = demo_tuning.TUNING_SECONDS + 830
 
 
 def main():

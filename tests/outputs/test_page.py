@@ -224,6 +224,13 @@ def test_a_blind_machine_leads_with_its_server_and_folds_away_the_rest(visit):
     assert page.locator("#source-rapl code").inner_text() == "sudo hwmon install"
 
 
+def test_a_card_gives_a_lead_where_no_cause_is_found(visit):
+    blind = [each for each in demo.COLLECTORS if each.name not in ("dimm", "uncore")]
+    card = visit(Site(Story(collectors=blind).play_to(THROTTLING_AT)).url).locator(".server")
+    assert re.search(r"No cause found\. At the onset, memory .*\d\xa0ns", card.inner_text())
+    assert "Likeliest cause" not in card.inner_text()
+
+
 def test_a_card_gives_the_verdict_and_gain_and_the_runs_are_compared(visit):
     story = Story(collectors=demo_tuning.COLLECTORS, machine=demo_tuning.Tuning(START))
     site = Site(story.play_to(100))

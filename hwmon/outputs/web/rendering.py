@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from pathlib import Path
 
 import jinja2
@@ -19,11 +20,12 @@ POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'; "
     f"script-src 'sha256-{_DIGEST}'"
 )
+_SPACE_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(°C|ns|MHz|GHz|W|MiB|GiB|GB)\b)")
 
 
 def prose(text: str) -> Markup:
-    """Escaped, with `backticks` as code, and degrees kept beside their number."""
-    pieces = text.replace(" °C", "\N{NO-BREAK SPACE}°C").split("`")
+    """Escaped, with `backticks` as code, and units kept beside their numbers."""
+    pieces = _SPACE_BEFORE_UNIT.sub("\N{NO-BREAK SPACE}", text).split("`")
     if len(pieces) % 2 == 0:  # the last backtick opens nothing
         pieces[-2:] = ["`".join(pieces[-2:])]
     return Markup().join(

@@ -17,8 +17,8 @@ DECODE_SLOW = Kind(
     scope=Scope.SERVER,
     source="server",
     meaning="Decode is under 78% of this machine's own baseline. `cause` says why.",
-    remedy="Run hwmon explain to see what was ruled out and what could not be checked. "
-    "If this speed is the new normal, run hwmon forget baselines.",
+    remedy="Run `hwmon explain` to see what was ruled out and what could not be checked. "
+    "If this speed is the new normal, run `hwmon forget baselines`.",
     verify="hwmon explain",
 )
 SETTINGS_CHANGED = "settings_changed"
