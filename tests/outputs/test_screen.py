@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from hwmon.outputs.terminal import screen
 from hwmon.outputs.terminal.blocks import Heading, Span, Table
 
@@ -32,3 +34,14 @@ def test_a_terminal_gets_colour_but_none_from_outside_text(capsys, monkeypatch):
     screen.show(BLOCKS)
     printed = capsys.readouterr().out
     assert "\x1b[32m9.5" in printed and "[red]a [2J:smile:" in printed
+
+
+@pytest.mark.parametrize("columns", [80, 64])
+def test_a_table_too_wide_for_the_terminal_wraps_and_loses_nothing(capsys, monkeypatch, columns):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", str(columns))
+    row = ["socket0/channel1/slot0", "75 °C", "78 °C", "93 °C", "about 2 minutes to go"]
+    screen.show([Table([row], titles=["", "now", "throttles at", "firmware limit", ""])])
+    printed = capsys.readouterr().out
+    assert "75 °C" in printed and set(" ".join(row).split()) <= set(printed.split())

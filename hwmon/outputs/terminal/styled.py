@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import rich.progress
 import rich.table
@@ -16,6 +16,7 @@ from hwmon.outputs.terminal.blocks import Block, Heading, Line, Table, Unbroken,
 
 INDENT = 2
 SHORT_CELL = 24  # a column of cells no longer than this is kept whole; prose wraps instead
+LEAST_PROSE_COLUMNS = 20
 CUT_SHORT = Text("  … a taller window shows the rest", "dim", no_wrap=True)
 
 
@@ -25,7 +26,7 @@ def show(blocks: Iterable[Block]) -> None:
         if isinstance(block, Unbroken):
             console.print(_text(block.line), soft_wrap=True)
         else:
-            console.print(_renderable(block, is_first=number == 0))
+            console.print(_renderable(block, console.width, is_first=number == 0))
 
 
 @contextlib.contextmanager
@@ -58,7 +59,9 @@ def live(full_screen: bool) -> Iterator[Callable[[Iterable[Block]], None]]:
             # rich would believe $COLUMNS, which goes stale when a window is resized.
             if all(size := os.get_terminal_size()):
                 console.size = size
-            parts = (_renderable(block, is_first=n == 0) for n, block in enumerate(blocks))
+            parts = (
+                _renderable(block, console.width, is_first=n == 0) for n, block in enumerate(blocks)
+            )
             lines = console.render_lines(Group(*parts), pad=False)
             if len(lines) > console.height:
                 lines[console.height - 1 :] = console.render_lines(CUT_SHORT, pad=False)
@@ -69,9 +72,9 @@ def live(full_screen: bool) -> Iterator[Callable[[Iterable[Block]], None]]:
         yield draw
 
 
-def _renderable(block: Block, is_first: bool) -> RenderableType:
+def _renderable(block: Block, width: int, is_first: bool) -> RenderableType:
     if isinstance(block, Table):
-        indented = Padding(_table(block), (0, 0, 0, INDENT), expand=False)
+        indented = Padding(_table(block, width - INDENT), (0, 0, 0, INDENT), expand=False)
         return indented if block.rows else Group()
     if isinstance(block, Heading):
         return Text.assemble("" if is_first else "\n", _text(block.line), style="bold")
@@ -84,7 +87,7 @@ def _text(line: Line) -> Text:
     return Text.assemble(*((span.text, span.style) for span in spans(line)))
 
 
-def _table(table: Table) -> rich.table.Table:
+def _table(table: Table, width: int) -> rich.table.Table:
     drawn = rich.table.Table(
         box=None,
         show_header=bool(table.titles),
@@ -93,13 +96,33 @@ def _table(table: Table) -> rich.table.Table:
         pad_edge=False,
     )
     rows = [[_text(cell) for cell in row] for row in table.rows]
-    for number, cells in enumerate(zip(*rows, strict=True)):
+    titles = [_text(title) for title in table.titles]
+    columns = list(zip(*([titles, *rows] if titles else rows), strict=True))
+    whole = _kept_whole(columns, room=width - table.gap * (len(columns) - 1))
+    for number in range(len(columns)):
         drawn.add_column(
-            _text(table.titles[number]) if table.titles else "",
+            titles[number] if titles else "",
             justify="right" if number in table.right else "left",
-            no_wrap=max(map(len, cells)) <= SHORT_CELL,
+            no_wrap=number in whole,
             overflow="fold",
         )
     for row in rows:
         drawn.add_row(*row)
     return drawn
+
+
+def _kept_whole(columns: Sequence[Sequence[Text]], room: int) -> set[int]:
+    """The short columns, as far as they fit. Of those that do not, rich would cut the ends off."""
+    widths = [max(map(len, cells)) for cells in columns]
+    whole = {number for number, width in enumerate(widths) if width <= SHORT_CELL}
+    needed = sum(widths[n] for n in whole) + LEAST_PROSE_COLUMNS * (len(columns) - len(whole))
+
+    def saved_by_wrapping(number: int) -> int:
+        words = (word for cell in columns[number] for word in cell.plain.split())
+        return widths[number] - max(map(len, words), default=0)
+
+    for number in sorted(whole, key=saved_by_wrapping, reverse=True):
+        if needed > room:
+            whole.remove(number)
+            needed -= saved_by_wrapping(number)
+    return whole
