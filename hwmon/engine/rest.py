@@ -15,6 +15,10 @@ class Rest:
         self._used: dict[int, float | None] = {}
         self._looked = self._stirred = float("-inf")
 
+    def still_lasts(self, view: ServerView, now: float) -> bool:
+        """In place of a round: whether a rest that had already lasted goes on."""
+        return self._looked - self._stirred >= SETTLING_SECONDS and self.has_lasted(view, now)
+
     def has_lasted(self, view: ServerView, now: float) -> bool:
         """Called once a round."""
         before, elapsed = self._used, now - self._looked

@@ -206,6 +206,10 @@ class Sampler:
         self._crew.run(reads, wait, earlier_too=last)
         return readings + self._gather()
 
+    def servers_still_rest(self) -> bool:
+        """Between rounds, at the cost of one system call for each process."""
+        return self._rest.still_lasts(self.view, self._host.clock.now())
+
     def _gather(self) -> list[Reading]:
         """Take in the reads that have finished."""
         readings = []

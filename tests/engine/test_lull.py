@@ -1,0 +1,81 @@
+"""Rounds are left out only while nothing needs them. The readings are synthetic."""
+
+import os
+
+import pytest
+
+from hwmon.collectors.base import Collector
+from hwmon.collectors.host.machine import Host
+from hwmon.collectors.memory import uncore
+from hwmon.collectors.servers import metrics
+from hwmon.collectors.view import Supervised
+from hwmon.config.settings import Settings
+from hwmon.engine import rest
+from hwmon.engine.lull import may_skip_round
+from hwmon.engine.monitor import Monitor
+from tests.support.bench import FakeClock, view_of
+
+IDLE = (metrics.UP.sample(1, "s"), metrics.BUSY.sample(0, "s"))
+
+
+class Machine:
+    """A server at rest for a minute, beside a source that gives these samples."""
+
+    def __init__(self, monkeypatch, samples=IDLE, interval=2, supervised=False):
+        class Source(Collector):
+            name, metrics = "source", ()
+
+            def collect(self):
+                return samples
+
+        self._used, self._clock, self._interval, self._skipped = 0.0, FakeClock(), interval, 0
+        monkeypatch.setattr(rest, "cpu_seconds", lambda _pid: self._used)
+        self.monitor = Monitor(Host(clock=self._clock), Settings(interval=interval), [Source])
+        self.monitor.sampler.view = view_of(os.getpid())
+        self.monitor.sampler.supervised = {"s": Supervised()} if supervised else {}
+        self._round()
+        self.rounds_in(60)
+
+    def _round(self):
+        self._last, self._skipped = self.monitor.judge(self.monitor.sampler.round(60)).snapshot, 0
+
+    def rounds_in(self, seconds, cores=0):
+        rounds = 0
+        for _ in range(seconds // self._interval):
+            self._clock.time += self._interval
+            self._used += cores * self._interval
+            if may_skip_round(self.monitor, self._last, self._skipped):
+                self._skipped += 1
+            else:
+                self._round()
+                rounds += 1
+        return rounds
+
+
+@pytest.mark.parametrize(("interval", "rounds"), [(1, 20), (2, 10), (3, 10), (5, 12)])
+def test_an_idle_machine_has_a_round_every_third_interval_or_six_seconds(
+    monkeypatch, interval, rounds
+):
+    assert Machine(monkeypatch, interval=interval).rounds_in(60) == rounds
+
+
+@pytest.mark.parametrize("waited", [0, 2, 4])
+def test_the_first_interval_of_work_has_its_round_and_so_do_the_pauses(monkeypatch, waited):
+    machine = Machine(monkeypatch)
+    machine.rounds_in(waited)
+    assert machine.rounds_in(2, cores=0.5) == 1
+    assert machine.rounds_in(28) == 14
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"samples": (*IDLE, uncore.CRITICAL_THROTTLE.sample(0, 0, 0))},
+        {"samples": (metrics.UP.sample(1, "s"), metrics.BUSY.sample(1, "s"))},
+        {"samples": (metrics.UP.sample(0, "s"), metrics.LOADING.sample(0, "s"))},
+        {"supervised": True},
+    ],
+    ids=["DIMMs in sight", "hung in a request", "a warning", "supervised"],
+)
+def test_no_round_is_left_out_with(monkeypatch, options):
+    assert Machine(monkeypatch, **options).rounds_in(60) == 30
