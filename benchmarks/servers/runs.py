@@ -1,9 +1,10 @@
 """How often `hwmon runs A B` is right, over launches of a real llama-server under a real daemon.
 
 The real difference is a model with six layers in place of five: a fifth more to read for a token.
+
+    python -m benchmarks.servers.runs [PAIRS [THREADS [TOKENS_A_REPLY]]]
 """
 
-import os
 import statistics
 import sys
 import tempfile
@@ -14,15 +15,15 @@ from tests.support.real.llama import LlamaServer, make_model
 from tests.support.running import Daemon, eventually, free_port, hwmon_json
 
 LAYER_MB = 60
-REQUESTS, TOKENS = 6, 16
+REQUESTS = 6
 SEEN_SECONDS = 20
 
 
-def launch(daemon, model, port):
+def launch(daemon, model, port, threads, tokens):
     """One run. Returns the server's own figure for its speed."""
-    with LlamaServer(model, "--port", port, "--metrics", "-c", 512, "-t", os.cpu_count()) as server:
+    with LlamaServer(model, "--port", port, "--metrics", "-c", 512, "-t", threads) as server:
         eventually(lambda: any(daemon.values("server_up", "server").values()), SEEN_SECONDS)
-        replies = [server.complete(TOKENS, ignore_eos=True) for _ in range(REQUESTS)]
+        replies = [server.complete(tokens, ignore_eos=True) for _ in range(REQUESTS)]
         counted = daemon.status()["time"] + 1  # for the daemon to poll once more
         eventually(lambda: daemon.status()["time"] > counted)
         server.process.terminate()
@@ -31,7 +32,7 @@ def launch(daemon, model, port):
     return statistics.fmean(reply["timings"]["predicted_per_second"] for reply in replies)
 
 
-def main(pairs=20):
+def main(pairs=20, threads=1, tokens=48):
     port = free_port()
     with tempfile.TemporaryDirectory() as scratch:
         state = Path(scratch, "state")
@@ -41,7 +42,7 @@ def main(pairs=20):
         with Daemon(
             "--server", f"127.0.0.1:{port}", state_dir=state, config="interval: 0.5"
         ) as daemon:
-            speeds = [launch(daemon, model, port) for model in models]
+            speeds = [launch(daemon, model, port, threads, tokens) for model in models]
         runs = [run for run in hwmon_json("runs", "--state-dir", state)[1]["runs"] if run["model"]]
         assert len(runs) == len(models), f"{len(models)} launches gave {len(runs)} runs"
 
