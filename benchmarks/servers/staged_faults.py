@@ -32,12 +32,21 @@ class Stage:
     def __init__(self, model, stack):
         self.port, self.prompt, self._model, self._running = free_port(), "hi", model, True
         self._servers = stack.enter_context(contextlib.ExitStack())
+        self.server = None
         self.start()
         threading.Thread(target=self._keep_busy, daemon=True).start()
         stack.callback(setattr, self, "_running", False)
 
-    def start(self, *flags, prefix=()):
+    def stop(self):
+        """As an owner would: a SIGKILL is a crash, and hwmon would say so."""
+        server, self.server = self.server, None
+        if server:
+            server.process.terminate()
+            server.process.wait()
         self._servers.close()
+
+    def start(self, *flags, prefix=()):
+        self.stop()
         flags = (
             "--port",
             self.port,
@@ -52,10 +61,11 @@ class Stage:
 
     def _keep_busy(self):
         while self._running:
-            prompt = self.prompt
-            with contextlib.suppress(OSError), self.server.stream(600, prompt) as stream:
-                while stream.running and prompt == self.prompt:
-                    time.sleep(0.05)
+            server, prompt = self.server, self.prompt
+            if server:
+                with contextlib.suppress(OSError), server.stream(600, prompt) as stream:
+                    while stream.running and (server, prompt) == (self.server, self.prompt):
+                        time.sleep(0.05)
             time.sleep(0.05)
 
     @contextlib.contextmanager
@@ -101,7 +111,7 @@ class Stage:
     def memory_limit(self):
         name = "memory.max" if VERSION_2 else "memory.limit_in_bytes"
         with self._limited("memory", name, "100M") as members:
-            self._servers.close()  # pages count against whoever first reads them
+            self.stop()  # pages count against whoever first reads them
             with open(self._model, "rb") as model:
                 os.fsync(model.fileno())
                 os.posix_fadvise(model.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
