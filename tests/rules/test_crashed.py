@@ -48,15 +48,17 @@ def test_a_server_that_its_owner_stopped_is_down_but_no_kill_is_suspected(how, s
     assert ("out-of-memory" in down.remedy) == suspects_a_kill
 
 
-def test_a_dead_process_s_wait_for_a_cpu_is_not_held_against_its_successor():
+@pytest.mark.parametrize("waits_too", [False, True])
+def test_a_dead_process_s_wait_for_a_cpu_is_not_held_against_its_successor(waits_too):
     scene = running()
     for metric in (tree.CPU, tree.WAIT):
-        scene.set(metric, lambda: (scene.now - START) / 2, "llama")
+        scene.set(metric, 0.5, "llama")
     assert "cpu_contention" in scene.run(30).open
     names = {"subject": "llama", "run": "new", "kind": "llama", "model": "m", "settings": "s"}
     scene.engine.history.add_events([RunBegan(time=scene.now, since=scene.now, **names)])
-    assert "cpu_contention" not in scene.run(4).open
-    assert "cpu_contention" in scene.run(10).open  # as it waits too
+    scene.set(tree.WAIT, 0.5 if waits_too else 0, "llama")
+    assert "cpu_contention" not in scene.run(2).open
+    assert ("cpu_contention" in scene.run(4).open) == waits_too
 
 
 def test_each_death_is_an_incident():

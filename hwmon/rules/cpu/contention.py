@@ -1,5 +1,6 @@
 """A server whose threads want a CPU and have to wait for one."""
 
+import math
 from collections.abc import Iterator
 from statistics import fmean, median_low
 
@@ -24,6 +25,7 @@ CPU_CONTENTION = Kind(
     verify="ps -eLo psr,pcpu,comm --sort=-pcpu | head -20",
 )
 WINDOW_SECONDS = 10.0
+LEAST_AGE_SECONDS = 4.0  # two rounds: a new process is judged on its own life until that is longer
 RAISED_SHARE, CLEARED_SHARE = 0.25, 0.175
 LEAST_WORKING_SHARE = 0.2  # one round of the window
 QUOTA_THROTTLES_PER_SECOND = 0.5  # one period in twenty
@@ -34,12 +36,12 @@ MOST_LOSS_FACTOR = 2.5
 
 def judge(context: Context) -> Iterator[Answer]:
     for (server,) in context.history.all(tree.WAIT):
-        was = context.is_open(CPU_CONTENTION, server)
-        share = _waiting_share(context, server, was)
+        finding, age = context.open(CPU_CONTENTION, server), _age(context, server)
+        was = finding is not None
+        share = _waiting_share(context, server, was, age)
         least = CLEARED_SHARE if was else RAISED_SHARE
-        if _is_new_process(context, server):  # the window still holds the last one's waits
-            why = "it has just been started"
-            yield Clear(server, why, Outcome.GONE) if was else CannotTell(server, why)
+        if finding and finding.since < context.now - age:
+            yield Clear(server, "the process that waited has ended", Outcome.GONE)
         elif is_resting(context, server, WINDOW_SECONDS / 2):
             yield CannotTell(server, "it has had no work")
         elif share is None:
@@ -49,30 +51,32 @@ def judge(context: Context) -> Iterator[Answer]:
         elif _quota_may_explain(context, server):
             yield CannotTell(server, "time held back by its quota counts as waiting too")
         else:
-            yield _found(context, server, share)
+            yield _found(context, server, share, min(WINDOW_SECONDS, age))
 
 
-def _is_new_process(context: Context, server: str) -> bool:
+def _age(context: Context, server: str) -> float:
+    """Of its oldest run. Any wait from before that was another process's."""
     runs = context.history.facts(RunBegan, server)
-    return bool(runs) and all(context.now - run.since < WINDOW_SECONDS for run in runs)
+    return max((context.now - run.since for run in runs), default=math.inf)
 
 
-def _waiting_share(context: Context, server: str, was: bool) -> float | None:
+def _waiting_share(context: Context, server: str, was: bool, age: float) -> float | None:
     """The share of the time that the server's threads wanted a CPU and had none."""
     history = context.history
     waited, ran = history.get(tree.WAIT, server), history.get(tree.CPU, server)
-    if not waited or not ran or not context.covers(waited, WINDOW_SECONDS):
+    window = min(WINDOW_SECONDS, age)
+    if not waited or not ran or age < LEAST_AGE_SECONDS or not context.covers(waited, window):
         return None
-    wanted = waited.rise(WINDOW_SECONDS) + ran.rise(WINDOW_SECONDS)
+    wanted = waited.rise(window) + ran.rise(window)
     # A server that needs little CPU loses little by waiting, so the share is of its working time
     # at the least.
     busy = history.get(metrics.BUSY, server)
     working_share = fmean(map(bool, busy.recent(WINDOW_SECONDS))) if busy else 1
     working = max(working_share, LEAST_WORKING_SHARE) * waited.span(WINDOW_SECONDS)
-    share = waited.rise(WINDOW_SECONDS) / max(wanted, working)
+    share = waited.rise(window) / max(wanted, working)
     # Threads meet at a barrier many times a token, so one that waits holds up all the rest.
     worst = history.get(tree.WORST_WAIT, server)
-    readings = worst.recent(WINDOW_SECONDS, at_least=3) if worst else [0.0]
+    readings = worst.recent(window, at_least=3) if worst else [0.0]
     # It takes most rounds to raise the finding, and one to keep it: in chat, most rounds are idle.
     return max(share, max(readings) if was else median_low(readings))
 
@@ -85,19 +89,17 @@ def _quota_may_explain(context: Context, server: str) -> bool:
     return rate is None or rate >= QUOTA_THROTTLES_PER_SECOND
 
 
-def _found(context: Context, server: str, share: float) -> Found:
+def _found(context: Context, server: str, share: float, window: float) -> Found:
     history = context.history
     threads = history.get(tree.BUSY_THREADS, server)
-    busy = median_low(threads.recent(WINDOW_SECONDS, at_least=3)) if threads else 0
+    busy = median_low(threads.recent(window, at_least=3)) if threads else 0
     cpus = int(history.value(tree.ALLOWED_CPUS, server) or 0)
     why, remedy = "other work is sharing its cores", ""
     if busy > cpus > 0:
         why = f"too many threads, {busy:.0f} on {units.count_of(cpus, 'CPU')}"
         setting = threads_setting(context, server, cpus)
         remedy = f"Run it with {setting} at most; one thread for each physical core is best."
-    evidence = [
-        f"Run-queue wait is {history.rate(tree.WAIT, WINDOW_SECONDS, server):.2f} s a second"
-    ]
+    evidence = [f"Run-queue wait is {history.rate(tree.WAIT, window, server):.2f} s a second"]
     if cpus and busy:  # in chat, most rounds are idle
         evidence.append(
             f"{units.count_of(busy, 'busy thread')} may use {units.count_of(cpus, 'CPU')}"
