@@ -1,4 +1,4 @@
-"""The system calls that Python's standard library lacks."""
+"""The system calls that Python's standard library lacks, in all builds or in conda's."""
 
 import ctypes
 import errno
@@ -12,9 +12,10 @@ _NUMBERS = {
     "aarch64": _GENERIC,
     "riscv64": _GENERIC,
     "ppc64le": {"perf_event_open": 319, "mbind": 259, "move_pages": 301},
-}.get(os.uname().machine, {})
+}.get(os.uname().machine, {}) | {"pidfd_open": 434}  # newer calls have one number everywhere
 
 MPOL_PREFERRED, MPOL_BIND = 1, 2  # Linux, include/uapi/linux/mempolicy.h
+_MFD_CLOEXEC = 1  # Linux, include/uapi/linux/memfd.h
 _MASK_WORD_BITS = 8 * ctypes.sizeof(ctypes.c_ulong)
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -36,6 +37,11 @@ def syscall(name: str, *arguments: object) -> int:
     if name not in _NUMBERS:
         raise OSError(errno.ENOSYS, f"hwmon does not know {name} on {os.uname().machine}")
     return call_libc("syscall", _NUMBERS[name], *arguments)
+
+
+def file_in_memory(name: str) -> int:
+    """A descriptor that no full or read-only disk can refuse."""
+    return call_libc("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
 def bind_to_node(address: int, size: int, node: int, policy: int) -> None:

@@ -68,7 +68,7 @@ class Database:
             try:
                 return Database(connection, path)
             except sqlite3.Error as error:
-                problem = str(error)
+                problem = str(error) or "it is malformed"  # Python 3.10 drops a garbled message
                 connection.close()
             except UserError:
                 connection.close()

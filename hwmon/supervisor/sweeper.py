@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Iterable
 
 from hwmon.collectors.host.procfs import live_stat
+from hwmon.collectors.host.syscalls import file_in_memory
 
 EXIT_SECONDS = 0.2  # enough with nothing left to kill; otherwise it goes on by itself
 
@@ -36,7 +37,7 @@ class Sweeper:
         self._told: tuple[int | None, tuple[int, ...]] = (None, ())
         self._process: subprocess.Popen[bytes] | None = None
         read_end, self._pipe = os.pipe()
-        self._list = os.memfd_create("hwmon-sweeper")  # a pipe would limit its length
+        self._list = file_in_memory("hwmon-sweeper")  # a pipe would limit its length
         with contextlib.suppress(OSError):  # an image without a shell ends with its PID 1 anyway
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", _SCRIPT, "hwmon-sweeper"],

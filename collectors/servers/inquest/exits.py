@@ -9,6 +9,8 @@ import socket
 import struct
 from collections.abc import Collection
 
+from hwmon.collectors.host.syscalls import syscall
+
 # Linux 6.15, include/uapi/linux/pidfd.h. Of struct pidfd_info: the mask, and the exit code.
 _PIDFD_INFO = struct.Struct("=Q52xi")
 _PIDFD_GET_INFO = 0xC000FF0B | _PIDFD_INFO.size << 16
@@ -39,8 +41,8 @@ def _decode(wait_status: int) -> int | None:
 
 def open_pidfd(pid: int) -> int | None:
     try:
-        return os.pidfd_open(pid)
-    except (OSError, AttributeError):  # before Linux 5.3, or a Python built without it
+        return syscall("pidfd_open", pid, 0)
+    except OSError:  # it has gone, or this is before Linux 5.3
         return None
 
 

@@ -1,0 +1,25 @@
+"""Conda's Pythons are built against an old C library, and lack these calls."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from hwmon.collectors.servers.inquest.exits import open_pidfd
+from hwmon.supervisor.sweeper import Sweeper
+
+
+def test_the_sweeper_works_without_os_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with subprocess.Popen(["sleep", "60"]) as worker:
+        sweeper = Sweeper()
+        sweeper.guard(None, [worker.pid])
+        sweeper.close()
+        assert worker.wait() == -9
+
+
+def test_a_process_is_held_without_os_pidfd_open(monkeypatch):
+    monkeypatch.delattr(os, "pidfd_open", raising=False)
+    descriptor = open_pidfd(os.getpid())
+    assert f"Pid:\t{os.getpid()}\n" in Path(f"/proc/self/fdinfo/{descriptor}").read_text()
+    assert not os.get_inheritable(descriptor)
+    os.close(descriptor)
