@@ -67,6 +67,12 @@ class Series:
         index = bisect_right(self.times, time + _ROUNDING_SECONDS)
         return self.values[index - 1] if index else None
 
+    def exactly_at(self, time: float) -> float | None:
+        """For a series that is left out whenever it does not apply."""
+        index = bisect_left(self.times, time - _ROUNDING_SECONDS)
+        is_there = index < len(self.times) and self.times[index] <= time + _ROUNDING_SECONDS
+        return self.values[index] if is_there else None
+
     def start_of(self, seconds: float) -> int:
         """The point from which the last `seconds` are covered, or the first."""
         return max(bisect_right(self.times, self.times[-1] - seconds + _ROUNDING_SECONDS) - 1, 0)

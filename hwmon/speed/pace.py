@@ -5,7 +5,6 @@ fall between samples altogether, and gives one from its own timings.
 """
 
 import heapq
-import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -44,6 +43,7 @@ class Stretch(NamedTuple):
     depth: float | None
     sure: bool  # otherwise one request may have ended, and another begun, inside it
     is_request: bool = False
+    most_depth: float | None = None  # given if a sample's depth is only a lower bound
 
     @property
     def worth(self) -> float:
@@ -123,13 +123,15 @@ def mean_of(stretches: list[Stretch]) -> Pace | None:
         return None
     steps = [stretch.steps for stretch in stretches if stretch.steps is not None]
     all_count_steps = len(steps) == len(stretches) and sum(steps) > 0
-    depths = [stretch.depth for stretch in stretches if stretch.depth is not None]
+    # The speed is a mean over tokens, so the depth that goes with it must be too.
+    at_depth = [(each.depth, each.tokens) for each in stretches if each.depth is not None]
+    counted = sum(made for _, made in at_depth)
     return Pace(
         stretches,
         _speed(stretches),
         tokens / sum(steps) if all_count_steps else None,
         max(stretch.busy for stretch in stretches),
-        statistics.fmean(depths) if depths else None,
+        sum(depth * made for depth, made in at_depth) / counted if counted else None,
     )
 
 
@@ -157,16 +159,34 @@ def timed_requests(history: History, server: str, run: str | None) -> list[Reque
 
 def stretches_of(history: History, server: str, run: str | None, since: float) -> Iterator[Stretch]:
     """The decode of a run, newest first. Samples from before `since` are of another."""
-    requests = [_from_request(event) for event in reversed(timed_requests(history, server, run))]
+    events = timed_requests(history, server, run)
+    requests = [_from_request(event) for event in reversed(events)]
     sampled = _Samples.of(history, server)
     # A long request's mean would hide a fall within it, so its samples are used where it has any.
     timed = [r for r in requests if r.seconds < WINDOW_SECONDS or not sampled.shows(r)]
     between_samples = (
-        stretch
+        _at_true_depth(stretch, events)
         for stretch in sampled.stretches(since)
         if not any(r.start - NOTICE_SECONDS < stretch.end <= r.end for r in timed)
     )
     return heapq.merge(timed, between_samples, key=lambda stretch: -stretch.end)
+
+
+def _at_true_depth(stretch: Stretch, requests: Sequence[RequestFinished]) -> Stretch:
+    """A server that hides a prompt's length during a request may tell it at the end."""
+    if stretch.depth is None:
+        return stretch
+    depths = [
+        # A request's depth is that of its middle.
+        request.depth + request.tokens * (0.5 - (request.time - stretch.end) / request.seconds)
+        for request in requests
+        if request.depth_known
+        and request.depth is not None
+        and request.time - request.seconds <= stretch.end <= request.time
+    ]
+    if not depths:
+        return stretch
+    return stretch._replace(depth=max(stretch.depth, *depths), most_depth=None)
 
 
 def _from_request(event: RequestFinished) -> Stretch:
@@ -197,6 +217,7 @@ class _Samples(NamedTuple):
     steps: Series | None
     busy: Series | None
     depth: Series | None
+    most_depth: Series | None
     timed: Series | None
     prompt: Series | None
 
@@ -207,6 +228,7 @@ class _Samples(NamedTuple):
             steps=history.get(metrics.STEPS, server),
             busy=history.get(metrics.BUSY, server),
             depth=history.get(metrics.CONTEXT, server),
+            most_depth=history.get(metrics.CONTEXT_CEILING, server),
             timed=history.get(metrics.DECODE_SECONDS, server),
             prompt=history.get(metrics.PROMPT, server),
         )
@@ -247,7 +269,10 @@ class _Samples(NamedTuple):
         # Tokens a pass mean something only for a known number of requests.
         steps = _rise(self.steps, start, end) if busy_before == busy_after else None
         most = int(max(busy_before, busy_after))
-        return Stretch(start, end, seconds, made / busy, steps, most, depth, sure)
+        most_depth = self.most_depth.exactly_at(end) if self.most_depth else None
+        return Stretch(
+            start, end, seconds, made / busy, steps, most, depth, sure, False, most_depth
+        )
 
     def _is_one_request(self, tokens: Series, index: int, busy: float) -> bool | None:
         """By the signs: True if it surely is, False if it may be, None if it is not all decode."""

@@ -10,11 +10,12 @@ from hwmon.collectors.servers.events import RequestFinished
 from hwmon.history.recent import KEEP_EVENTS_SECONDS
 from hwmon.rules.context import Context
 from hwmon.rules.decoding import SLOW, decoding, last_healthy
-from hwmon.speed.baseline import baseline_at, mature_cells
-from hwmon.speed.pace import MOST_REQUESTS, Pace, timed_requests
+from hwmon.speed.baseline import LEAST_HALVING_DEPTH, baseline_at, mature_cells
+from hwmon.speed.pace import MOST_REQUESTS, WINDOW_SECONDS, Pace, timed_requests
 
-HALVING_TOKENS = 5000  # the least that has halved a real model's speed
 PREFILL_TO_DECODE = 100  # the most by which reading tokens outruns making them
+REPLIES_BEFORE_A_FALL = 2  # one quick reply may be a fluke
+OUTGROWN_RATIO = 2  # a reply this many times the conversation before it is most of the depth
 UNBOUNDED_SHARE = 0.01  # of the baseline: with no bound on the depth, nearly any speed fits
 
 
@@ -23,6 +24,15 @@ def is_hidden(context: Context, server: str, pace: Pace) -> bool:
         return True
     requests = _requests(context, server)
     return bool(requests) and not requests[-1].depth_known
+
+
+def is_told_later(context: Context, server: str, pace: Pace) -> bool:
+    """Whether the depth may be far off for now, and will be known when the request ends."""
+    requests = _requests(context, server)
+    if not (requests and requests[-1].depth_known and _ceiling(context, server, pace)):
+        return False
+    conversation = (requests[-1].depth or 0) + requests[-1].tokens / 2
+    return (pace.depth or 0) < OUTGROWN_RATIO * conversation
 
 
 def least_speed(context: Context, server: str, pace: Pace, already_named: bool) -> float | None:
@@ -43,12 +53,15 @@ def least_speed(context: Context, server: str, pace: Pace, already_named: bool) 
     if not (all_are_seen and pace.has_requests):
         return UNBOUNDED_SHARE * now.baseline.expected
     deepest_possible = sum(request.tokens + _tokens_read(request) for request in requests)
-    return now.baseline.expected / (1 + deepest_possible / HALVING_TOKENS)
+    return now.baseline.expected / (1 + deepest_possible / LEAST_HALVING_DEPTH)
 
 
 def _ceiling(context: Context, server: str, pace: Pace) -> float | None:
-    """A finished request may tell a depth that the samples during it did not."""
-    return None if pace.has_requests else context.history.value(metrics.CONTEXT_CEILING, server)
+    """The most that the depth can be, while part of the pace is of a request that hides it."""
+    requests = _requests(context, server)
+    if pace.has_requests and not requests[-1].depth_known:
+        return None  # what those requests read and made is a closer bound
+    return max(filter(None, (stretch.most_depth for stretch in pace.stretches)), default=None)
 
 
 def _requests(context: Context, server: str) -> list[RequestFinished]:
@@ -56,12 +69,15 @@ def _requests(context: Context, server: str) -> list[RequestFinished]:
 
 
 def _fell_within_one_request(context: Context, server: str) -> bool:
-    history, seconds = context.history, context.now - last_healthy(context, server)
+    """The last healthy pace is a mean, and all of it must be of this request too."""
+    history = context.history
+    seconds = context.now - last_healthy(context, server) + WINDOW_SECONDS
     busy, depth = history.get(metrics.BUSY, server), history.get(metrics.CONTEXT, server)
     depths = list(depth.recent(seconds)) if depth else []
     never_paused = busy is not None and all(busy.recent(seconds))
     none_ended = not history.events(RequestFinished, server, seconds)
-    return never_paused and none_ended and depths == sorted(depths)
+    was_decoding = all(depths)  # a hidden depth reads 0 during the prefill
+    return never_paused and none_ended and was_decoding and depths == sorted(depths)
 
 
 def _tokens_read(request: RequestFinished) -> float:
@@ -74,8 +90,16 @@ def _fell_suddenly(requests: list[RequestFinished]) -> bool:
     """Whether the speed dropped at some request, by more than its tokens explain, and stayed."""
     speeds = [request.tokens / request.seconds for request in requests]
     for index in range(1, len(requests)):
-        before = speeds[index - 1]
-        deeper_by = requests[index - 1].tokens + _tokens_read(requests[index])
-        if max(speeds[index:]) < SLOW * before / (1 + deeper_by / HALVING_TOKENS):
+        earlier = range(max(index - REPLIES_BEFORE_A_FALL, 0), index)
+        least_expected = min(speeds[i] / _most_slowing(requests[i : index + 1]) for i in earlier)
+        if max(speeds[index:]) < SLOW * least_expected:
             return True
     return False
+
+
+def _most_slowing(requests: list[RequestFinished]) -> float:
+    """How many times slower the last can be than the first. A speed is that of a reply's middle."""
+    first, *between, last = requests
+    made = (first.tokens + last.tokens) / 2 + sum(request.tokens for request in between)
+    read = sum(map(_tokens_read, requests[1:]))
+    return 1 + (made + read) / LEAST_HALVING_DEPTH

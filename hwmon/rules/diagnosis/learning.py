@@ -5,6 +5,7 @@ from hwmon.model.findings import Severity
 from hwmon.model.learned import Speeds
 from hwmon.rules.context import Context
 from hwmon.rules.decoding import HEALTHY, SLOW, Decoding, Setup, decoding, own_record
+from hwmon.rules.diagnosis.hidden_depth import is_told_later
 from hwmon.rules.diagnosis.suspects import possible_causes
 from hwmon.rules.diagnosis.wording import DECODE_SLOW, SETTINGS_CHANGED
 from hwmon.rules.servers import server_names
@@ -16,7 +17,12 @@ MAX_RECORDS = 64  # the one that was used longest ago makes way
 def learn_baselines(context: Context) -> None:
     for server in context.once(server_names):
         now = decoding(context, server)
-        if now.pace and now.pace.is_steady and _is_proper(context, server, now):
+        if not (now.pace and now.pace.is_steady and _is_proper(context, server, now)):
+            continue
+        if is_told_later(context, server, now.pace):  # it would be filed as a shallow speed
+            if now.speeds and not now.is_borrowed:
+                now.speeds.healthy = round(now.pace.end, 3)
+        else:
             speeds = _record_for(context, server, now.setup)
             hits = context.history.value(metrics.CACHE_HITS, server)
             remember(speeds, now.pace, hits, since=min(speeds.healthy, context.now))
