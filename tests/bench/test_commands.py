@@ -70,10 +70,11 @@ def test_bench_times_a_real_server_and_the_daemon_takes_up_the_result(model):
             server["decode_tokens_per_second"] * ram["token_bytes"] / ram["bytes_per_second"]
         )
 
-        def daemons_devices():
-            return (json.loads(daemon.get("/api/v1/explain"))["ceiling"] or {}).get("devices")
+        def measured_devices():
+            ceiling = json.loads(daemon.get("/api/v1/explain"))["ceiling"] or {"devices": []}
+            return [device for device in ceiling["devices"] if device["basis"] == "measured"]
 
-        (seen,) = eventually(daemons_devices)
+        (seen,) = eventually(measured_devices)
         assert seen["bytes_per_second"] == ram["bytes_per_second"]
         assert report["kept"] and "handed to the daemon" in report["keeping"]
 
