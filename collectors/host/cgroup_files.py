@@ -41,10 +41,10 @@ def parse_membership(text: str) -> dict[str, str]:
     return directories
 
 
-def directory_of(host: Host, pid: int, controller: str) -> str:
-    """Of the process's cgroup for that controller; "" if it is out of sight."""
+def directories_of(host: Host, pid: int, *controllers: str) -> list[str]:
+    """Of the process's cgroup for each controller; "" for one that is out of sight."""
     groups = parse_membership(host.optional(f"/proc/{pid}/cgroup") or "")
-    return groups.get(controller) or groups.get("", "")
+    return [groups.get(controller) or groups.get("", "") for controller in controllers]
 
 
 def with_parents(directory: str) -> Iterator[str]:

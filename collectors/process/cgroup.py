@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hwmon.collectors.base import Collector
 from hwmon.collectors.health import Unsupported
 from hwmon.collectors.host import cgroup_files
-from hwmon.collectors.host.cgroup_files import MOUNT, Account, directory_of, with_parents
+from hwmon.collectors.host.cgroup_files import MOUNT, Account, directories_of, with_parents
 from hwmon.collectors.host.machine import parse_fields
 from hwmon.collectors.process.tree import KIB
 from hwmon.collectors.sample import Metric, Sample
@@ -63,9 +63,9 @@ class CgroupCollector(Collector):
         self.period, self.resting_period = USUAL_PERIOD_SECONDS, RESTING_PERIOD_SECONDS
         meminfo = parse_fields(self.host.optional("/proc/meminfo") or "", _MEMINFO_FIELDS)
         for server in self.view.servers:
-            yield from self._cpu(server.name, directory_of(self.host, server.pid, "cpu"))
-            directory = directory_of(self.host, server.pid, "memory")
-            yield from self._memory(server.name, directory, meminfo)
+            for_cpu, for_memory = directories_of(self.host, server.pid, "cpu", "memory")
+            yield from self._cpu(server.name, for_cpu)
+            yield from self._memory(server.name, for_memory, meminfo)
 
     def _quota(self, directory: str) -> float | None:
         if both := self.host.optional(f"{directory}/cpu.max"):

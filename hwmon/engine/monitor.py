@@ -1,5 +1,6 @@
 """A machine watched round by round: sample, judge, and sum up."""
 
+import functools
 import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -49,6 +50,11 @@ def why_blind(health: Mapping[str, Health]) -> Health | None:
     if best.state is SourceState.UNSUPPORTED:
         return Health(best.state, f"{reason}: {best.reason}", f"{best.remedy} {SWITCH_OFF}".strip())
     return Health(best.state, f"{reason}: {best.reason or 'no series holds one'}", best.remedy)
+
+
+@functools.cache
+def _state_sample(source: str, state: SourceState) -> Sample:
+    return Sample(series.COLLECTOR_STATE, (source, state.value), 1)
 
 
 class Monitor:
@@ -102,10 +108,7 @@ class Monitor:
             *extra,
             series.STATUS.sample(EXIT_CODES[status]),
             *(Sample(series.FINDING, (f.id, str(f.severity), f.subject), 1) for f in findings),
-            *(
-                Sample(series.COLLECTOR_STATE, (name, h.state.value), 1)
-                for name, h in health.items()
-            ),
+            *(_state_sample(name, source.state) for name, source in health.items()),
         ]
         samples += [*own, *self._about_hwmon()]
         if self.skew:

@@ -210,6 +210,10 @@ class Sampler:
         """Between rounds, at the cost of one system call for each process."""
         return self._rest.still_lasts(self.view, self._host.clock.now())
 
+    def servers_work_on(self) -> bool:
+        """Likewise."""
+        return self._rest.work_goes_on(self.view, self._host.clock.now())
+
     def _gather(self) -> list[Reading]:
         """Take in the reads that have finished."""
         readings = []

@@ -37,7 +37,7 @@ class Child(NamedTuple):
     @classmethod
     def of(cls, runner: Runner) -> "Child":
         process = runner.process
-        sleeps = sleeps_when_idle(process.arguments, process.environment)
+        sleeps = process.sleeps_when_idle
         return cls("", runner.endpoint, runner.kind, sleeps, process.pid)
 
 

@@ -246,7 +246,7 @@ class Locator:
 
     def sleeps(self) -> bool | None:
         if self._target.sleeps is None and self.main and self.main.kind:
-            return launch.sleeps_when_idle(self.main.arguments, self.main.environment)
+            return self.main.sleeps_when_idle
         return self._target.sleeps
 
     def api_key(self) -> str | None:

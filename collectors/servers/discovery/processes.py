@@ -117,6 +117,10 @@ class ServerProcess:
     def fingerprint(self) -> str:
         return launch.fingerprint(self.arguments)
 
+    @functools.cached_property
+    def sleeps_when_idle(self) -> bool:
+        return launch.sleeps_when_idle(self.arguments, self.environment)
+
     def shares_network(self) -> bool:
         return self.network in (None, network_of("self"))
 

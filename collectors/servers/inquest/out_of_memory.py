@@ -27,7 +27,8 @@ class KillCounts:
     def __init__(self, host: Host, pid: int) -> None:
         self.machine = machine_kills(host)
         self._host = host
-        self._directory = directory = cgroup_files.directory_of(host, pid, "memory")
+        (directory,) = cgroup_files.directories_of(host, pid, "memory")
+        self._directory = directory
         counts = ((group, self._kills_in(group)) for group in cgroup_files.with_parents(directory))
         self._groups = {group: count for group, count in counts if count is not None}
         self._identities = {group: self._identity(group) for group in self._groups}
