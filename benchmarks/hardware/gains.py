@@ -1,4 +1,4 @@
-"""Holds hwmon's first gain against what a real llama-server then does. Takes about 4 minutes.
+"""Holds hwmon's first gain against what a real llama-server then does. Takes about 6 minutes.
 
     python -m benchmarks.hardware.gains DENSE.gguf MOE.gguf [DIRECTORY [first|second]]
 
@@ -27,7 +27,7 @@ from tests.support.running import Daemon, environment_with, hwmon
 CORES = len(os.sched_getaffinity(0))
 HIDE_GPU = "CUDA_VISIBLE_DEVICES"
 REQUEST_SECONDS, LEAST_TOKENS, MOST_TOKENS = 2, 10, 200
-WATCH_SECONDS = 5  # hwmon reads the GPU every 4 s
+WATCH_SECONDS = 8  # on a shared machine, replies of 2 s scatter by a tenth
 MEDIAN_MISS, SHARE_IN_RANGE, MOST_FOR_WELL_SET = 0.10, 7 / 8, 1.15
 
 
@@ -121,7 +121,7 @@ class Trial:
         with open(self.directory / "results.jsonl", "a") as file:
             print(json.dumps(record), file=file)
 
-    def watch(self, case, flags, hidden, seconds=WATCH_SECONDS):
+    def watch(self, case, flags, hidden):
         """The server's own median speed, and what hwmon says of it."""
         environment = environment_with(**({HIDE_GPU: -1} if hidden else {}))
         flags = ["-c", 2048, *(["-t", CORES] if "-t" not in flags else []), *flags]
@@ -130,7 +130,7 @@ class Trial:
             Daemon("--server", server.url, "--interval", 1, state_dir=self.state) as daemon,
         ):
             start, warming, speeds = time.monotonic(), speed_of(server, 4), []
-            while len(speeds) < 2 or time.monotonic() - start < seconds:
+            while len(speeds) < 2 or time.monotonic() - start < WATCH_SECONDS:
                 tokens = round(REQUEST_SECONDS * (speeds or [warming])[-1])
                 speeds.append(speed_of(server, min(max(tokens, LEAST_TOKENS), MOST_TOKENS)))
             time.sleep(1.2)  # for the daemon's next round
@@ -154,7 +154,7 @@ class Trial:
             sys.stdout.flush()
             hidden = hidden and HIDE_GPU not in gain["without"]
             try:
-                after, _ = self.watch(case, applied(flags, gain), hidden, seconds=3)
+                after, _ = self.watch(case, applied(flags, gain), hidden)
             except AssertionError as log:  # it did not fit
                 print(f"  did not start:\n{str(log)[-600:]}")
                 return None, before, before
