@@ -8,6 +8,7 @@ from hwmon.collectors.servers.target import Target
 from hwmon.config.settings import Settings
 from hwmon.engine.monitor import Monitor, sample_for
 from hwmon.engine.replay import Replay
+from hwmon.engine.review import stored_incidents
 from hwmon.history import directory
 from hwmon.history.database import Database
 from hwmon.model.errors import UserError
@@ -35,6 +36,7 @@ def _stored_incidents(settings: Settings, now: float) -> list[Finding]:
     try:
         database = Database.for_reading(directory.directory_for_reading(settings))
         with contextlib.closing(database):
-            return verdict.since_yesterday(database.incidents(now - verdict.DAY_SECONDS), now)
+            incidents = stored_incidents(database, now - verdict.DAY_SECONDS, now)
+            return verdict.since_yesterday(incidents, now)
     except UserError:
         return []

@@ -21,7 +21,9 @@ from hwmon.model.snapshot import Snapshot
 from hwmon.rules.diagnosis.explanation import explain
 from hwmon.rules.diagnosis.wording import DECODE_SLOW
 from hwmon.rules.engine import Engine, Judgement
+from hwmon.rules.incidents import Incident
 from hwmon.rules.kinds import Effect
+from hwmon.rules.server import crashed
 
 STATES = {state.value: state for state in SourceState}
 # Of the series that hwmon worked out at the time, only those that no rule can work out again.
@@ -50,11 +52,18 @@ class Badness(NamedTuple):
     @classmethod
     def of(cls, engine: Engine, judgement: Judgement) -> "Badness":
         incidents = engine.incidents.values()
-        deaths = sum(each.kind.effect is Effect.STOPS for each in incidents)
+        deaths = sum(_is_a_death(each, engine.context.now) for each in incidents)
         slow = [_size(each.finding) for each in incidents if each.kind is DECODE_SLOW]
         alarms = [_size(each.finding) for each in incidents if each.finding.rank]
         is_decoding = any(sample.metric is series.DECODE_SPEED for sample in judgement.derived)
         return cls(deaths, max(slow, default=(-1, 0)), max(alarms, default=(0, 0)), is_decoding)
+
+
+def _is_a_death(incident: Incident, now: float) -> bool:
+    """A crash's warning outlasts the server's return, so only its first moments count."""
+    finding = incident.finding
+    has_just_crashed = finding.is_a_crash and now - finding.since <= crashed.AFTER_SECONDS
+    return has_just_crashed or incident.kind.effect is Effect.STOPS
 
 
 def _size(finding: Finding) -> tuple[int, float]:

@@ -23,7 +23,7 @@ def review(
     first, last = database.extent(start, end) or (start, start)
     if last - first <= LONGEST_REPLAY_SECONDS:
         return None
-    incidents = [_cut_off(incident, last, end) for incident in database.incidents(start, end)]
+    incidents = stored_incidents(database, start, end)
     closing = replay(max(last - LEAD_IN_SECONDS, start), last)
     focus = closing
     if worst := _worst([each for each in incidents if (each.until or last) > first]):
@@ -33,6 +33,15 @@ def review(
     status = status_of(incidents, closing.whole.blind is not None)
     whole = closing.whole._replace(findings=incidents, status=status)
     return focus._replace(start=first, whole=whole, runs=list(database.runs(start, end)))
+
+
+def stored_incidents(database: Database, start: float, end: float) -> list[Finding]:
+    """One that was left open long ago is no part of a later period in which hwmon did not run."""
+    extent = database.extent(start, end)
+    if extent is None:
+        return []
+    _, last_reading = extent
+    return [_cut_off(incident, last_reading, end) for incident in database.incidents(start, end)]
 
 
 def _cut_off(incident: Finding, last_reading: float, end: float) -> Finding:

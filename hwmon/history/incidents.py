@@ -41,7 +41,7 @@ def join_interrupted(incidents: Iterable[Finding]) -> list[Finding]:
 
 
 def _continues(earlier: Finding, later: Finding) -> bool:
-    if earlier.until is None or earlier.outcome is not Outcome.UNSEEN:
+    if earlier.until is None or earlier.outcome is not Outcome.UNSEEN or later.is_a_crash:
         return False
     soon = later.since - earlier.until <= LONGEST_INTERRUPTION_SECONDS
     return soon and (earlier.severity, earlier.cause) == (later.severity, later.cause)

@@ -65,6 +65,11 @@ class Finding(msgspec.Struct, frozen=True):
     def rank(self) -> int:
         return self.severity.rank
 
+    @property
+    def is_a_crash(self) -> bool:
+        """The one kind that is an event and no state: it can be counted, but has no length."""
+        return self.id == "server_crashed"
+
     def but(self, **changes: object) -> "Finding":
         return msgspec.structs.replace(self, **changes)
 

@@ -15,6 +15,7 @@ from hwmon.collectors.servers.discovery.settings import model_name
 from hwmon.engine.replay import Replay
 from hwmon.model import units
 from hwmon.model.explanation import Explanation
+from hwmon.model.findings import Finding
 from hwmon.model.runs import Run
 from hwmon.outputs import anonymous, speed, verdict
 from hwmon.outputs.overview import Overview
@@ -48,9 +49,10 @@ class _Writer:
     def advice(self, text: str) -> str:
         """hwmon's own, whose `commands` hold no outside text and must stay as they are."""
         pieces = printable(text, MAX_TEXT_LENGTH).split("`")
-        return " ".join(
+        spaced = " ".join(
             f"`{piece}`" if number % 2 else self.text(piece) for number, piece in enumerate(pieces)
-        ).replace("` .", "`.")
+        )
+        return re.sub(r"` ([.,:;])", r"`\1", spaced)
 
 
 def report(result: Replay) -> str:
@@ -68,6 +70,7 @@ def report(result: Replay) -> str:
         _servers(machine, result.runs, write),
         _speed(result.explanation, write),
         _findings(result, write),
+        _last_crash(whole.findings, write),
     )
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
@@ -183,3 +186,12 @@ def _findings(result: Replay, write: _Writer) -> list[str]:
     if result.whole.blind:
         lines += ["", write.text(verdict.blindness(result.whole.blind))]
     return lines
+
+
+def _last_crash(findings: Sequence[Finding], write: _Writer) -> list[str]:
+    """Its summary says only that it died. Whoever helps will ask how."""
+    crashes = (finding for finding in findings if finding.is_a_crash)
+    last = max(crashes, key=lambda finding: finding.since, default=None)
+    if last is None:
+        return []
+    return ["### The last crash", "", *(f"- {write.text(line)}" for line in last.evidence)]

@@ -96,9 +96,13 @@ class Episode(NamedTuple):
     until: float | None
     others: list[str]  # the subjects beside the worst one's
     ending: str  # empty, unless it ended without being seen to recover
+    findings: int  # how many it is made of
 
     @property
     def length(self) -> str:
+        """Crashes are counted: their warning's five minutes would read as an outage."""
+        if self.worst.is_a_crash:
+            return "once" if self.findings == 1 else f"{self.findings} times"
         return "still open" if self.until is None else units.duration(self.until - self.since)
 
 
@@ -122,10 +126,10 @@ def _episode(group: list[Finding]) -> Episode:
     ends = [finding.until for finding in group if finding.until is not None]
     others = sorted({finding.subject for finding in group} - {worst.subject})
     if len(ends) < len(group):
-        return Episode(worst, group[0].since, None, others, "")
+        return Episode(worst, group[0].since, None, others, "", len(group))
     last = max(group, key=lambda finding: finding.until or 0)
     ending = UNPROVEN_ENDINGS.get(last.outcome, "") if last.outcome else ""
-    return Episode(worst, group[0].since, max(ends), others, ending)
+    return Episode(worst, group[0].since, max(ends), others, ending, len(group))
 
 
 def gravest(found: Iterable[Episode], count: int) -> list[Episode]:

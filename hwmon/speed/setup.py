@@ -9,6 +9,7 @@ from hwmon.collectors.servers.events import RunBegan, RunEnded
 from hwmon.collectors.servers.gguf.events import ModelRead, ModelUnread, Offload
 from hwmon.history.recent import History
 from hwmon.speed.machine import Card, Memory, cards_of, memory_of
+from hwmon.speed.pace import WINDOW_SECONDS
 from hwmon.speed.placement import Placement, Reads, place, reads_of
 
 NOT_GGUF = {"vllm": "vLLM", "sglang": "SGLang"}
@@ -80,7 +81,7 @@ def setup_of(history: History, server: str, run: str | None = None) -> Setup:
         kind=kind,
         quota=history.value(cgroup.QUOTA, server),
         seen_threads=_seen_threads(history, server, reads[-1].time),
-        waiting=_waiting(history, server),
+        waiting=waiting_share(history, server),
         other_cpus=_other_cpus(history),
         nodes=tuple(sorted(allowed)),
         pages={node: size / sum(resident.values()) for node, size in resident.items()},
@@ -103,9 +104,14 @@ def _seen_threads(history: History, server: str, since: float) -> int | None:
     return None
 
 
-def _waiting(history: History, server: str) -> float:
-    ran, waited = (history.rate(total, WAITING_SECONDS, server) for total in (tree.CPU, tree.WAIT))
-    return waited / (ran + waited) if ran and waited else 0.0
+def waiting_share(history: History, server: str) -> float:
+    """A rival that has only just come shows in the speed before it shows in a long mean."""
+
+    def share(seconds: float) -> float:
+        ran, waited = (history.rate(total, seconds, server) for total in (tree.CPU, tree.WAIT))
+        return waited / (ran + waited) if ran and waited else 0.0
+
+    return max(share(WINDOW_SECONDS), share(WAITING_SECONDS))
 
 
 def _other_cpus(history: History) -> float:

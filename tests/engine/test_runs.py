@@ -186,3 +186,12 @@ def test_nothing_is_claimed_of_a_run_that_was_never_read(tmp_path):
     compared = shown(1, 2, "--state-dir", tmp_path)
     assert "No reply of run 2 has been timed" in compared and "not set" not in compared
     assert as_json(1, 2, "--state-dir", tmp_path)["changes"] == []
+
+
+def test_a_run_with_no_request_is_not_offered_for_comparison(tmp_path):
+    with Chat(tmp_path) as chat:
+        for replies in (2, 2, 0):
+            chat.launch("--threads 4")
+            chat.replies(replies, 20)
+            chat.stop()
+    assert "hwmon runs 1 2" in shown("--state-dir", tmp_path)

@@ -1,5 +1,7 @@
 """Runs of a real llama-server, under a real daemon."""
 
+import signal
+
 from tests.history.test_store import reading
 from tests.support.real.llama import LlamaServer
 from tests.support.running import Daemon, eventually, free_port, hwmon_json
@@ -41,3 +43,24 @@ def test_two_launches_are_recorded_and_a_restart_of_hwmon_splits_neither(tmp_pat
     assert 0.95 * min(speeds) <= a["decode_tokens_per_second"] <= 1.05 * max(speeds)
     compared = hwmon_json("runs", a["id"], b["id"], "--state-dir", state)[1]
     assert compared["changes"] == [{"name": "--ctx-size", "before": "512", "after": "1024"}]
+
+
+def test_a_reply_just_before_the_server_is_stopped_belongs_to_its_run(tmp_path, medium):
+    port, state = free_port(), tmp_path / "state"
+
+    def runs():
+        with reading(state) as database:
+            return [(run.requests, run.end) for run in database.runs()]
+
+    with (
+        LlamaServer(medium, "--port", port, "-c", 512) as server,
+        Daemon("--server", server.url, state_dir=state) as daemon,
+    ):
+        eventually(lambda: daemon.values("process_resident_bytes") and runs())
+        daemon.process.send_signal(signal.SIGSTOP)  # so that no round falls between the two
+        server.complete(64, ignore_eos=True)
+        server.process.terminate()
+        server.process.wait()
+        daemon.process.send_signal(signal.SIGCONT)
+        eventually(lambda: runs()[0][1])
+    assert runs() == [(1, "stopped")]

@@ -7,6 +7,7 @@ import statistics
 import msgspec
 import pytest
 
+from hwmon.collectors.process import tree
 from hwmon.collectors.servers.gguf.context import Context
 from hwmon.collectors.servers.gguf.events import Launch, ModelRead, Offload, Processors
 from hwmon.collectors.servers.gguf.model import Block, Model
@@ -15,7 +16,8 @@ from hwmon.speed.ceiling import judge
 from hwmon.speed.gains.registry import gains_of
 from hwmon.speed.machine import Card, Memory
 from hwmon.speed.placement import Placement
-from hwmon.speed.setup import Decode, Setup
+from hwmon.speed.setup import Decode, Setup, waiting_share
+from tests.support.bench import Scene
 from tests.support.synthetic.setups import GIB, SIXTEEN_CORES, h100, measured, model_read, setup_for
 from tests.support.tools import require_shared
 
@@ -139,6 +141,12 @@ def test_threads_beyond_the_cores_allowed():
     in_quota = gains(setup_for(model_read(), Memory(), quota=2.5), 1)
     assert in_quota["fewer_threads"].flags == ("-t", "2")
     assert "CPU quota" in in_quota["more_threads"].change
+
+
+def test_a_rival_counts_as_soon_as_it_has_slowed_the_server():
+    scene = Scene().set(tree.CPU, 1, "llama").set(tree.WAIT, 0, "llama").run(120)
+    scene.set(tree.CPU, 0.5, "llama").set(tree.WAIT, 0.5, "llama").run(14)
+    assert waiting_share(scene.engine.history, "llama") == pytest.approx(0.5, abs=0.1)
 
 
 def test_no_more_threads_while_other_work_has_the_cores():

@@ -30,10 +30,15 @@ class _ChildLog:
 
     def __init__(self) -> None:
         self.timer = LogTimer()
+        self.before_load: list[Request] | None = None  # if a load is among the latest lines
         self.lookups = (0.0, 0.0)  # the expert cache's hits and misses
         self.buffers: dict[str, int] = {}
         self.past_main_model = False
         self.has_loaded = False
+
+    def take_last(self) -> list[Request]:
+        earlier, self.before_load = self.before_load, None
+        return self.timer.take() if earlier is None else earlier
 
 
 class LogFacts:
@@ -67,7 +72,14 @@ class LogFacts:
     def take_requests(self) -> dict[int | None, list[Request]]:
         """Those that have ended since last time, by the port of the child that served them."""
         with self._lock:
+            for child in self._children.values():
+                child.before_load = None
             return {port: child.timer.take() for port, child in self._children.items()}
+
+    def take_last_requests(self) -> dict[int | None, list[Request]]:
+        """The same, of a process that has gone. Its successor may be writing to the same log."""
+        with self._lock:
+            return {port: child.take_last() for port, child in self._children.items()}
 
     def model_buffers(self, port: int | None) -> dict[str, int]:
         """Bytes of weights by the name of their buffer, such as CUDA0. Often needs -lv 4."""
@@ -142,6 +154,8 @@ class LogFacts:
 
 def _read_load(child: _ChildLog, line: str) -> None:
     if "loading model '" in line or "llm_load_tensors: ggml ctx size" in line:  # the latter: ik
+        if child.before_load is None:  # a build may log one load in several lines
+            child.before_load = child.timer.take()
         child.timer, child.buffers, child.past_main_model = LogTimer(), {}, False
         child.has_loaded = True
     elif "loading draft model" in line:

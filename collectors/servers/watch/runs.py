@@ -29,6 +29,7 @@ class _Run:
     logged_options: tuple[str, ...] = ()
     readings: int = 0
     requests: list[Request] = field(default_factory=list)  # not yet sent
+    logged: list[Request] = field(default_factory=list)  # the same, as its log has them
     trust_in_log: int = 0  # requests that may yet be missing from it
     sent_tasks: deque[int] = field(default_factory=lambda: deque(maxlen=REMEMBERED_TASKS))
 
@@ -77,17 +78,13 @@ class Runs:
 
     def events(self, now: float) -> Iterator[Event]:
         """What has happened since last time. Call it once the log has been caught up with."""
-        logged = self._log.take_requests()
+        self._hand_out(self._log.take_requests())
         ended, self._ended = self._ended, []
-        runs = [*ended, *self._runs.values()]
         self._claim_logged_options()
-        for run in runs:
-            own_lines = logged.pop(run.model.port, []) if run.model.port or len(runs) == 1 else []
-            if len(runs) == 1:  # the lines of Ollama's only runner come with no port
-                own_lines += logged.pop(None, [])
+        for run in (*ended, *self._runs.values()):
             if run.announced is None and self._log.shows_load(run.model.port):
                 run.trust_in_log = MAX_UNLOGGED_REQUESTS if run.model.kind == "llama" else 0
-            self._merge(run, own_lines)
+            self._merge(run)
             if run.is_settled and (run.model.name or run.model.kind != "ollama"):
                 yield from self._announce(run, now)
                 yield from self._finished(run, now)
@@ -96,6 +93,18 @@ class Runs:
                 end = End.UNLOADED if run.model.port else End.UNKNOWN
                 yield RunEnded(time=now, subject=self._server, run=run.id, end=end)
 
+    def keep_last_requests(self) -> None:
+        """The process has gone, perhaps right after a reply, as in a script that tries settings."""
+        self._hand_out(self._log.take_last_requests())
+
+    def _hand_out(self, logged: dict[int | None, list[Request]]) -> None:
+        runs = [*self._ended, *self._runs.values()]
+        for run in runs:
+            if run.model.port:
+                run.logged += logged.pop(run.model.port, [])
+            if len(runs) == 1:  # the lines of a plain server, or Ollama's only runner, have no port
+                run.logged += logged.pop(None, [])
+
     def _claim_logged_options(self) -> None:
         """Ollama's line does not say which runner it is about, so it needs a single new one."""
         new = [run for run in self._runs.values() if run.announced is None]
@@ -103,8 +112,9 @@ class Runs:
             new[0].logged_options = self._log.take_ollama_options() or new[0].logged_options
 
     @staticmethod
-    def _merge(run: _Run, logged: list[Request]) -> None:
+    def _merge(run: _Run) -> None:
         """The log has the server's own timings of single requests, so it is preferred."""
+        logged, run.logged = run.logged, []
         if logged:
             run.trust_in_log = MAX_UNLOGGED_REQUESTS
             run.requests = [request for request in logged if request.task not in run.sent_tasks]

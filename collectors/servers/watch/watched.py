@@ -133,6 +133,7 @@ class Watch:
             self._start_afresh()
         if was_known:
             self._sources.catch_up(self._time)
+            self._runs.keep_last_requests()
             self._log.forget_process()
             self._series.forget_process()
         if self.locator.main:

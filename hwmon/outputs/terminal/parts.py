@@ -57,7 +57,8 @@ def since_yesterday(snapshot: Snapshot, most: int = MAX_RECENT) -> list[Block]:
     for episode in verdict.gravest(episodes, most):
         worst = episode.worst
         others = f" (+{len(episode.others)} more)" if episode.others else ""
-        after = ", ".join(filter(None, (f"for {episode.length}", episode.ending)))
+        length = episode.length if worst.is_a_crash else f"for {episode.length}"
+        after = ", ".join(filter(None, (length, episode.ending)))
         rows.append(
             [
                 verdict.clock_time(episode.since, snapshot.time),

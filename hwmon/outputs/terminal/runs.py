@@ -37,11 +37,11 @@ def table(runs: Sequence[Run], older: int, now: float) -> list[Block]:
         )
         previous[run.model] = run
     titles = ("run", "began", "model", "settings", "requests", "decode", "prefill", "end")
-    notes = ["Speeds are tokens a second. Settings are given against the model's run before."]
+    notes = ["Speeds are tokens a second. A model's later runs list only what changed."]
     if older:
         notes.append(f"`hwmon runs --all` adds {units.count_of(older, 'older run')}.")
-    if len(runs) > 1:
-        notes.append(f"To compare two at like depth: hwmon runs {runs[-2].id} {runs[-1].id}")
+    if len(used := [run.id for run in runs if run.requests]) > 1:
+        notes.append(f"To compare two at like depth: hwmon runs {used[-2]} {used[-1]}")
     return [Table(rows, titles, right=(0, 4, 5, 6)), "", *map(dim, notes)]
 
 

@@ -149,6 +149,14 @@ def test_requests_logged_before_hwmon_came_are_not_taken_for_new(tmp_path):
     assert facts.take_requests()[None]
 
 
+def test_a_process_s_last_requests_are_told_from_its_successor_s_in_one_log():
+    facts, requests = LogFacts(), capture("b7423", "log-requests.txt").encode()
+    successor = b"srv    load_model: loading model 'a.gguf'\n"
+    successor += capture("f5e6915-h100", "log-short-requests.txt").encode()
+    facts.feed(requests + successor)
+    assert facts.take_last_requests()[None] == requests_in("b7423", "log-requests.txt")
+
+
 def test_the_model_s_buffers_are_those_of_the_last_load():
     facts = LogFacts()
     facts.feed(2 * capture("f5e6915-h100", "log-lv4-dense-partly-offloaded.txt").encode())

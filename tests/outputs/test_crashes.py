@@ -1,0 +1,65 @@
+"""The morning after a crash, on a synthetic server that was also slow for a while."""
+
+import pytest
+
+from hwmon.collectors.servers.events import End
+from hwmon.engine.review import stored_incidents
+from hwmon.outputs import verdict
+from tests.history.test_store import reading
+from tests.support.bench import START
+from tests.support.running import hwmon, hwmon_json
+from tests.support.synthetic.chatting import Chat
+
+LAST_LINE = "GGML_ASSERT(n_tokens > 0) failed"
+
+
+@pytest.fixture(scope="module")
+def night(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("night")
+    with Chat(directory) as chat:
+        chat.launch("--threads 4")
+        for speed in (20, 8, 20):
+            chat.replies(15, speed)
+        assert "decode_slow" in {finding.id for finding in chat.raised}
+        chat.stop(End.CRASHED, signal=9)
+        chat.launch("--threads 4")
+        chat.stop_hwmon()
+        chat.start_hwmon()
+        chat.replies(10, 20)
+        chat.stop(End.CRASHED, signal=6, last_lines=(LAST_LINE,))
+        chat.launch("--threads 4")
+        chat.replies(60, 20)
+    return ("--state-dir", directory, "--since", START, "--until", chat.time)
+
+
+@pytest.mark.parametrize("form", ["html", "markdown"])
+def test_a_report_has_the_evidence_of_the_crash(night, form):
+    report = hwmon("report", "--format", form, *night).stdout
+    assert "signal 6, SIGABRT" in report and "0) failed" in report
+
+
+def test_the_worst_moment_is_the_crash(night):
+    explanation = hwmon_json("explain", *night)[1]
+    found = [explanation["likeliest"], *explanation["suspects"]]
+    assert "server_crashed" in [finding["id"] for finding in found if finding]
+
+
+def test_crashes_are_counted_across_a_restart_of_hwmon_and_given_no_length(night):
+    with reading(night[1]) as database:
+        crashes = [each for each in database.incidents(START, night[-1]) if each.is_a_crash]
+    assert [episode.length for episode in verdict.episodes(crashes)] == ["2 times"]
+    assert [episode.length for episode in verdict.episodes(crashes[:1])] == ["once"]
+
+
+def test_a_crash_that_was_open_when_hwmon_stopped_is_news_for_a_day(tmp_path):
+    with Chat(tmp_path) as chat:
+        chat.launch("--threads 4")
+        chat.stop(End.CRASHED, signal=9)
+
+    def news(hours_later):
+        now = chat.time + 3600 * hours_later
+        with reading(tmp_path) as database:
+            incidents = stored_incidents(database, now - verdict.DAY_SECONDS, now)
+        return [finding.id for finding in verdict.since_yesterday(incidents, now)]
+
+    assert (news(8), news(30)) == (["server_crashed"], [])
