@@ -19,10 +19,11 @@ _DIRECTORIES = re.compile(
     rf"(?<![\w%/])(?:~\w*|\.{{1,2}})?/+(?:(?:{_UNDOTTED_WORD} ){{0,2}}{_WORD}/+)*(?=\S)"
 )
 _RELATIVE_DIRECTORIES = re.compile(r"(?:[\w.@-]+/)+(?=[\w.@-]+\.(?:gguf|bin|log|sock|yaml|json)\b)")
+_LOG_TIME = r"[0-9]+\.[0-9]{2}\.[0-9]{3}\.[0-9]{3} [A-Z] "  # llama.cpp's, with the line's level
 _ADDRESS = re.compile(
     r"(?<![\w.:])(?:"
     r"[\w.-]+@[\w.-]+"  # user@host
-    r"|(?!127\.|0\.0\.0\.0)[0-9]{1,3}(?:\.[0-9]{1,3}){3}(?![\w.-])"
+    rf"|(?!127\.|0\.0\.0\.0|{_LOG_TIME})[0-9]{{1,3}}(?:\.[0-9]{{1,3}}){{3}}(?![\w.-])"
     r"|\[[0-9a-f]*:[0-9a-f:]+\]"
     rf"|(?!{_PLAIN_SERVER}\b(?![.-])|localhost:)"
     r"[a-z][\w.-]*(?=:[0-9]{2,5}(?![\w:]|\.[0-9]))"  # host:port, but not a PCI address
