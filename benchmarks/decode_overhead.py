@@ -11,7 +11,6 @@ As a control, the same sum is made over tokens halfway between the rounds. It sh
 """
 
 import argparse
-import ctypes
 import itertools
 import json
 import math
@@ -19,9 +18,9 @@ import os
 import statistics
 import sys
 import tempfile
-import time
 from typing import NamedTuple
 
+from hwmon.collectors.servers.timing.cpu import cpu_seconds
 from tests.support.real.llama import LlamaServer, make_model
 from tests.support.running import Daemon
 
@@ -36,19 +35,13 @@ class Token(NamedTuple):
     is_disturbed: bool
 
 
-def cpu_clock(pid):
-    clock = ctypes.c_int()
-    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
-    return clock.value
-
-
-def timed_reply(server, count, clock):
+def timed_reply(server, count, hwmon_pid):
     """Each token's time by the server's own clock, and whether hwmon ran around then."""
     body = {"prompt": "hi", "n_predict": count, "stream": True, "timings_per_token": True}
     connection, marks = server.open("/completion", body), []
     for line in connection.getresponse():
         if line.startswith(b"data: ") and not (event := json.loads(line[6:]))["stop"]:
-            marks.append((event["timings"]["predicted_ms"] / 1000, time.clock_gettime_ns(clock)))
+            marks.append((event["timings"]["predicted_ms"] / 1000, cpu_seconds(hwmon_pid)))
     connection.close()
     steps = list(itertools.pairwise(marks))
     ran = [after[1] > before[1] for before, after in steps]
@@ -106,8 +99,8 @@ def main(replies, seconds, program):
         Daemon() as daemon,
     ):
         speed = server.complete(400)["timings"]["predicted_per_second"]
-        clock, count = cpu_clock(daemon.pid), round(seconds * speed)
-        timed = [timed_reply(server, count, clock) for _ in range(replies)]
+        count = round(seconds * speed)
+        timed = [timed_reply(server, count, daemon.pid) for _ in range(replies)]
         assert daemon.values("server_decoded_tokens_total")[()]
     disturbed = statistics.mean(token.is_disturbed for reply in timed for token in reply)
     print(f"{cores} threads, {speed:.1f} tokens/s, {replies} replies of {count} tokens")
