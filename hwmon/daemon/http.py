@@ -132,7 +132,8 @@ class _Connection(HTTPChannel):
     def service(self) -> None:
         self._has_asked = True
         if self.total_outbufs_len > MAX_UNSENT_BYTES:
-            self.cancel()
+            # waitress then drops the waiting requests, and closes after the replies it has made.
+            self.connected = False
         super().service()
 
     def deadline(self) -> float:
@@ -171,10 +172,11 @@ class _Server(TcpWSGIServer):
         return list(cast("dict[int, _Connection]", self.active_channels).values())
 
     def handle_accept(self) -> None:
-        connections = self._connections()
-        if len(connections) >= MAX_CONNECTIONS:
-            min(connections, key=lambda c: (bool(c.requests), c.deadline())).handle_close()
+        earlier = self._connections()
+        # First, or the newcomer would get the closed one's descriptor and its pending events.
         super().handle_accept()
+        if len(self._connections()) > MAX_CONNECTIONS:
+            min(earlier, key=lambda c: (bool(c.requests), c.deadline())).handle_close()
 
     def maintenance(self, now: float) -> None:
         for connection in self._connections():

@@ -100,6 +100,8 @@ class Daemon:
         self.process.terminate()
         try:
             self.process.wait(20)
+            # A thread can fail while every answer stays right, and only the log shows it.
+            assert failure or "Traceback" not in self.log(), self.log()[-6000:]
         finally:
             self.process.kill()
             if failure:
