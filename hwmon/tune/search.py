@@ -6,7 +6,6 @@ Then the start and whatever is undecided take turns, until the interval decides.
 
 from collections.abc import Collection
 
-from hwmon.model.runs import Step
 from hwmon.servers.command import Command
 from hwmon.speed.comparison import LAUNCH_DEVIATION, Verdict
 from hwmon.tune.steps import DEFAULTS, NEGLIGIBLE_GAIN
@@ -24,7 +23,7 @@ class Search:
     def __init__(self, variants: Variants, chooses: bool, barred: Collection[str]) -> None:
         """`barred` has the ids of the steps that are not to be taken."""
         self._variants, self._chooses, self._barred = variants, chooses, barred
-        self._taken: set[object] = set()
+        self._taken: set[str] = set()
 
     def next(self) -> Variant | None:
         """None once all is decided. A variant that it has just chosen has no launches yet."""
@@ -83,8 +82,9 @@ class Search:
         # From any other, the defaults would only undo what has been gained.
         barred = (*self._barred, *[DEFAULTS] * (leader is not variants.start))
         for step in variants.counted(leader)[-1].tuned.steps:
-            if step.id not in barred and _identity(step) not in self._taken:
-                self._taken.add(_identity(step))
+            # Each leader refits the model, so its predictions are new. A guess is tried once.
+            if step.id not in barred and (step.by_model or step.id not in self._taken):
+                self._taken.add(step.id)
                 if chosen := self._add(leader.command.changed(step.flags, step.without)):
                     return chosen
         return None
@@ -102,8 +102,3 @@ class Search:
             return None
         variants.append(Variant(command, is_named=False))
         return variants[-1]
-
-
-def _identity(step: Step) -> object:
-    """A prediction may be tried again with other figures, as each launch refits the model."""
-    return step.flags if step.by_model else step.id

@@ -127,6 +127,21 @@ def test_it_builds_on_each_gain_and_never_trades_context_or_quality():
     assert text.endswith("--try '--ctx-size 4096'\n  --try '--cache-type-k q8_0'")
 
 
+def test_a_predicted_gain_that_noise_hid_is_tried_again_on_the_next_leader():
+    pin = Step("pin", ("--load-mode", "none"), by_model=True)
+    steps = (pin, Step("flash_attention", ("-fa", "off")), Step("margin", ("-fitt", "512")))
+    waits = {  # seconds, about as a dense model's on an H200
+        "-t 1": 49,
+        "-t 1 --load-mode none": 49,
+        "-t 1 -fa off": 60,
+        "-t 1 -fitt 512": 32,
+        "-t 1 -fitt 512 --load-mode none": 28,
+    }
+    tuning = tune(machine := Machine(lambda flags: {"wait": waits[flags], "steps": steps}))
+    assert best_of(tuning) == "-t 1 -fitt 512 --load-mode none"
+    assert set(machine.launched) == set(waits)
+
+
 def test_choosing_takes_at_most_ten_launches():
     steps = tuple(Step(str(n), ("-ub", str(n))) for n in range(30))
     for seed in range(20):
