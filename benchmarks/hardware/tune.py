@@ -17,6 +17,7 @@ import json
 import math
 import subprocess
 import time
+from dataclasses import asdict
 from functools import partial
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -149,7 +150,7 @@ class TuneTrial(Trial):
             began, tune.console.quiet = time.monotonic(), True
             result = tune.run_tune(self.models[case.model])
             print(f"  {len(result.trials)} trials in {time.monotonic() - began:.0f} s")
-            self.write(dyno=[each.to_dict() for each in result.trials])
+            self.write(dyno=[asdict(each) for each in result.trials])
             words = result.winning_params.to_flag_list()
             pairs = zip(words[::2], words[1::2], strict=True)
             self.time(
