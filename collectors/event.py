@@ -4,6 +4,8 @@ To add one, subclass `Event`, `Fact` or `Ending` with a `tag`, and list it in it
 `events`. Events are stored, so a tag never changes and a new field needs a default.
 """
 
+from typing import ClassVar
+
 import msgspec
 
 
@@ -23,3 +25,5 @@ class Fact(Event, frozen=True, kw_only=True):
 
 class Ending(Event, frozen=True, kw_only=True):
     """Ends every fact about the same thing."""
+
+    is_final: ClassVar[bool] = False  # the thing cannot come back, so later facts are stale

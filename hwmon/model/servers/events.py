@@ -4,6 +4,7 @@ A run is one life of one model in one server. Behind a proxy, each child is a ru
 """
 
 from enum import Enum
+from typing import ClassVar
 
 from hwmon.collectors.event import Ending, Fact
 from hwmon.model.spans import DecodeSpan, PrefillSpan
@@ -50,6 +51,8 @@ class Cause(str, Enum):
 
 
 class RunEnded(Ending, frozen=True, kw_only=True, tag="run_ended"):
+    is_final: ClassVar[bool] = True
+
     run: str
     end: End
     of_runner: bool = False  # a proxy's child ended, and not the server itself
