@@ -66,7 +66,7 @@ CASES = {
         10,
         8192,
         "-ngl 32",
-        (_each("-ngl", *range(39, 44)), ("", PINNED), _THREADS),
+        (_each("-ngl", *range(37, 42)), ("", PINNED), _THREADS),
     ),
     "moe-chat": Case(
         "moe",
