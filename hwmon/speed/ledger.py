@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from hwmon.model.outlook import DeviceMemory
-from hwmon.servers.engines.common.tuner import Cache, Layer
+from hwmon.servers.engines.common.tuner import Cache, Layer, Plan
 from hwmon.speed.ceiling import RAM
 from hwmon.speed.machine import Card
 from hwmon.speed.placement import FIT_MARGIN, LEAST_OVERHEAD, cache_bytes, scratch_bytes
@@ -84,6 +84,15 @@ def deal(layers: Sequence[Layer], cache: Cache, rooms: Sequence[float]) -> list[
             left.pop()
         counts.append(count)
     return None if left else counts[::-1]
+
+
+def split_without_margin(setup: Setup) -> list[int] | None:
+    """How the cards in use would share the whole model, if they could with nothing to spare."""
+    model, tuning = setup.read.model, setup.read.tuning
+    scratch = scratch_bytes(model, setup.cache, setup.batching, is_split=False) + tuning.draft_bytes
+    in_use = (card for card in setup.cards if card.name in setup.placement.shares)
+    rooms = [card.free + card.held - scratch for card in in_use if card.held]
+    return deal(setup.tuner.layers(model, tuning, Plan(model.layers, 0)), setup.cache, rooms)
 
 
 def growth_bytes(setup: Setup, is_warm: bool, depth: float = 0) -> float:

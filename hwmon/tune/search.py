@@ -59,8 +59,7 @@ class Search:
 
     def _is_decided(self, variant: Variant) -> bool:
         variants = self._variants
-        speed = variants.speed(variant)
-        launches = min(len(variants.counted(each)) for each in (variants.reference, variant))
+        speed, launches = variants.speed(variant), variants.pairs(variant)
         if speed is None or launches >= MOST_LAUNCHES:
             return True
         # A machine drifts from hour to hour, so new launches need new ones to be held against.

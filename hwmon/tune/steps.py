@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from hwmon.diagnosis.outlook import outlook
 from hwmon.model.runs import TUNE, Step
 from hwmon.rules.context import Context
-from hwmon.servers.engines.common.tuner import Change
+from hwmon.servers.engines.common.tuner import Change, Plan, Proposal
 from hwmon.servers.engines.registry import engine_of
+from hwmon.speed.ledger import split_without_margin
 from hwmon.speed.setup import Setup
 
-DEFAULTS, DRAFTS, CACHE_TYPE = "defaults", "no_drafts", "cache_type"
-TRADES = ("smaller_context", CACHE_TYPE)  # they cost context or quality
+DEFAULTS, DRAFTS, CACHE_TYPE, NO_MARGIN = "defaults", "no_drafts", "cache_type", "no_margin"
+# They cost context, quality, or the free memory that keeps a server alive beside other programs.
+TRADES = (NO_MARGIN, "smaller_context", CACHE_TYPE)
 NEGLIGIBLE_GAIN = 1.03  # less than this is not worth the launches that would prove it
 _VARIABLE = re.compile(r"`([A-Z_]+=\w+)`")  # one that a gain's words say to set
 
@@ -39,5 +41,8 @@ def steps_after(context: Context, setup: Setup) -> Iterator[Step]:
     if setup.placement.offload.read < read.model.token_bytes:
         changes = tuner.experiments(read, setup.run, setup.threads, setup.memory.nodes)
         yield from (step(id, change) for id, change in changes.items())
+        if split := split_without_margin(setup):
+            whole = Proposal(Plan(read.model.layers, 0), setup.cache, split)
+            yield step(NO_MARGIN, tuner.placement(read, setup.run, whole))
         if setup.batching.flash_attention and not setup.cache.is_quantized:  # it needs the former
             yield step(CACHE_TYPE, tuner.cache_type("q8_0"))

@@ -155,13 +155,13 @@ class Tuning:
 
     @property
     def why_no_steps(self) -> str:
-        """Why hwmon, left to choose, could not."""
-        launches = self.variants.start.timed if len(self.variants.all) == 1 else []
+        """Why hwmon, left to choose, could not go on from the best."""
+        launches = self.variants.best.timed if len(self.request.commands) == 1 else []
         return launches[-1].tuned.why_no_steps if launches else ""
 
     @property
     def trades(self) -> list[Command]:
-        """What might beat the best, at a cost in context or quality."""
+        """What might beat the best, at a cost in context, quality or spare memory."""
         best = self.variants.best
         steps = (step for each in self.variants.counted(best)[-1:] for step in each.tuned.steps)
         by_id = {step.id: step for step in steps if step.id in TRADES}

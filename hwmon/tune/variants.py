@@ -97,6 +97,10 @@ class Variants:
             usual = min((each.tuned.other_cpus for v in self.all for each in v.timed), default=0)
         return [e for e in variant.timed if abs(e.tuned.other_cpus - usual) <= TOLERATED_CPUS]
 
+    def pairs(self, variant: Variant) -> int:
+        """How many launches it and the reference have each had."""
+        return min(len(self.counted(each)) for each in (self.reference, variant))
+
     def set_aside(self, variant: Variant) -> list[str]:
         """The reason for each launch that does not count."""
         crowded = (each for each in variant.fresh if each not in self.counted(variant))

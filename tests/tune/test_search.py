@@ -221,6 +221,20 @@ def test_a_model_that_cannot_be_read_is_no_answer():
     assert not tuning.has_answer and "header is damaged" in screen.plain(output.finished(tuning))
 
 
+def test_a_search_that_could_not_go_on_from_the_best_says_why():
+    start = {"wait": 100, "steps": (Step("defaults", (), ("-t",)),)}
+    results = {"-t 1": start, "": {"wait": 50, "why_no_steps": "nothing shows what is where"}}
+    tuning = tune(Machine(lambda flags: dict(results[flags])))
+    text = screen.plain(output.finished(tuning))
+    assert tuning.has_answer and "nothing shows what is where" in text and "proven" not in text
+
+
+def test_a_best_that_was_cut_short_is_not_called_proven():
+    results = iter([100, 50, Stopped("it was interrupted")])
+    tuning = tune(Machine(lambda _: next(results)), "-t 2")
+    assert best_of(tuning) == "-t 2" and "not proven" in screen.plain(output.finished(tuning))
+
+
 def test_drafts_are_judged_only_on_real_text():
     flags = "--spec-type ngram-simple"
     assert "--prompt" in tune(Machine(lambda _: 100), flags).variants.all[1].failure

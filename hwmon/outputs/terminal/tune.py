@@ -13,6 +13,7 @@ from hwmon.outputs.terminal.runs import NOTHING, briefly, estimate_document, int
 from hwmon.servers.command import Command
 from hwmon.speed.changes import differences
 from hwmon.tune.launcher import Attempt, Disturbed
+from hwmon.tune.search import LEAST_FOR_PROOF
 from hwmon.tune.tuning import Tuning
 from hwmon.tune.variants import MEASURES, Variant, Variants, context_of
 from hwmon.tune.workload import MOST_REPLY, Shape
@@ -60,7 +61,8 @@ def finished(tuning: Tuning) -> list[Block]:
         return [*blocks, Heading(Styled("No answer: too little could be measured.", "yellow"))]
     blocks += [Heading(_conclusion(variants)), Unbroken(shlex.join(variants.best.command.words))]
     if trades := [_option_for(variants.best.command, each) for each in tuning.trades]:
-        blocks += ["", "At a cost in context or quality, it may be faster still. Tune it with:"]
+        offer = "At a cost in context, quality or spare memory, it may be faster. Tune it with:"
+        blocks += ["", offer]
         blocks += [Unbroken(f"  {option}") for option in trades]
     return blocks
 
@@ -121,7 +123,10 @@ def _notes(tuning: Tuning) -> Iterator[str]:
     if reused := sum(variant.reused for variant in tuning.variants.all):
         yield f"Of these launches, {reused} had been measured before."
     if tuning.why_no_steps:
-        yield f"hwmon cannot choose what to try, as {tuning.why_no_steps}. Give --try."
+        yield f"hwmon cannot choose what to try next, as {tuning.why_no_steps}. Give --try."
+    best, reference = tuning.variants.best, tuning.variants.reference
+    if best is not reference and tuning.variants.pairs(best) < LEAST_FOR_PROOF:
+        yield f"The best is not proven: that takes {LEAST_FOR_PROOF} launches a side."
     if tuning.stopped:
         yield f"It stopped early, as {tuning.stopped}. Run it again to go on from here."
     runs = (launch.run for variant in tuning.variants.all for launch in variant.timed)

@@ -90,10 +90,10 @@ class Proposal(NamedTuple):
     plan: Plan
     cache: Cache
     split: Sequence[int]  # the layers on each card
-    fits: str  # what goes where, as a clause
-    is_idle: bool  # the server uses no GPU now
-    cards_differ: bool
-    is_smaller: bool  # its context is smaller than the present one
+    fits: str = ""  # what goes where, as a clause
+    is_idle: bool = False  # the server uses no GPU now
+    cards_differ: bool = False
+    is_smaller: bool = False  # its context is smaller than the present one
 
 
 class Tuner(Protocol):
