@@ -1,5 +1,6 @@
 """The `hwmon` command."""
 
+import gc
 import importlib
 import io
 import json
@@ -33,7 +34,10 @@ class _LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         name = cmd_name.replace("-", "_")
+        gc.disable()  # modules live for ever, and scanning them costs a tenth of a start
         command: click.Command = getattr(importlib.import_module(f"hwmon.cli.{name}"), name)
+        gc.freeze()
+        gc.enable()
         return command
 
 
