@@ -108,7 +108,7 @@ class SpanUpgrade:
         run = RunBegan(
             time=time,
             subject=server.name,
-            run=f"{server.name} at {time:.0f}",
+            run=f"{server.name} at {time!r}",
             since=time,
             kind=kind_in_name(server.name) or "",
             model=server.model,
