@@ -9,7 +9,7 @@ grid  Twenty settings, up to those that do not load, are timed once on short rep
 dyno  llama-dyno, if it is installed, tunes the same model. Its flags are timed on the workload.
 
 A CASE is part of a name, such as `moe-chat` or `grid`. The cases suit 16 cores and the models of
-tests/support/real/make_realistic_gguf.py. Each takes 2 to 5 minutes.
+tests/support/real/make_realistic_gguf.py. Each takes 3 to 10 minutes.
 """
 
 import itertools
@@ -77,7 +77,14 @@ CASES = {
         (_each(f"-ngl 99 {PINNED} -ncmoe", *range(8, 13)), _each("-ub", 512, 2048), _THREADS),
     ),
     "dense-agent": Case("dense", "agent", 12, 20480, ""),
-    "moe-agent": Case("moe", "agent", 16, 20480, ""),
+    "moe-agent": Case(
+        "moe",
+        "agent",
+        16,
+        20480,
+        "",
+        (_each(f"-ngl 99 {PINNED} -ncmoe", *range(12, 17)), _each("-ub", 512, 2048), _THREADS),
+    ),
 }
 
 
