@@ -36,11 +36,16 @@ _OF_DRAFTS = re.compile(r"draft|\bspec", re.IGNORECASE)
 class Request(NamedTuple):
     """What the owner asked for."""
 
-    commands: Sequence[Command]  # the starting one first; with no other, hwmon chooses
+    commands: Sequence[Command]  # the starting one first
     workload: str | None = None
     text: str | None = None
     text_stamp: tuple[int, ...] = ()
     model: str | None = None
+
+    @property
+    def leaves_choice(self) -> bool:
+        """With no other command named, hwmon chooses what to try."""
+        return len(self.commands) == 1
 
 
 class Tuning:
@@ -52,7 +57,7 @@ class Tuning:
         self._earlier = reuse.reusable(stored)
         self._context: int | None = None  # the start's
         barred = TRADES if request.text else (*TRADES, DRAFTS)
-        self._search = Search(self.variants, len(request.commands) == 1, barred)
+        self._search = Search(self.variants, request.leaves_choice, barred)
 
     def run(
         self,
@@ -156,7 +161,7 @@ class Tuning:
     @property
     def why_no_steps(self) -> str:
         """Why hwmon, left to choose, could not go on from the best."""
-        launches = self.variants.best.timed if len(self.request.commands) == 1 else []
+        launches = self.variants.best.timed if self.request.leaves_choice else []
         return launches[-1].tuned.why_no_steps if launches else ""
 
     @property

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from hwmon.model import units
 from hwmon.model.findings import Outcome, Severity
-from hwmon.model.spans import DecodeSpan
 from hwmon.rules.context import Context, Rule
 from hwmon.rules.decoding import decoding
 from hwmon.rules.kinds import Answer, CannotTell, Clear, Effect, Kind, Scope
-from hwmon.rules.servers import engine, server_names
+from hwmon.rules.servers import decode_spans, engine, server_names
 
 DRAFT_WASTE = Kind(
     id="draft_waste",
@@ -75,7 +74,7 @@ def judge(context: Context) -> Iterator[Answer]:
 def latest_drafts(context: Context, server: str) -> Drafts | None:
     """The drafts of the working run's last replies, or of their parts until one has ended."""
     run = decoding(context, server).run
-    spans = [s for s in context.history.events(DecodeSpan, server) if run and s.run == run.run]
+    spans = [s for s in context.once(decode_spans, server) if run and s.run == run.run]
     spans = [span for span in spans if span.requests][-LATEST_REQUESTS:] or spans
     if not (run and spans):
         return None

@@ -59,9 +59,7 @@ class Poller:
         self._proven = False  # whether the adapter has ever had a reading of the loaded server
         self._name_misled = False
         self._hints = Hints(0)
-        self._connection: socket.socket | None = (
-            None  # the latest, which may be from between rounds
-        )
+        self._connection: socket.socket | None = None  # the latest, even from between rounds
         self._has_connected = False  # since this poll began
         self._denied: tuple[float, Unavailable] | None = None
 
