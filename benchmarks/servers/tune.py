@@ -1,6 +1,6 @@
 """How often `hwmon tune` is right, over launches of a real llama-server.
 
-    python -m benchmarks.servers.tune nothing|gain|rival [TRIALS]
+    python -m benchmarks.servers.tune nothing|gain|rival [TRIALS [BUDGET]]
 
 nothing  The variant has another --alias.
 gain     Its model has 12 layers in place of 13, and so is about 8% faster.
@@ -25,14 +25,14 @@ ON_ONE_CPU = ("taskset", "-c", "0")
 LAYERS = {"nothing": (3, 3), "gain": (13, 12), "rival": (12, 8)}  # the start's and the variant's
 
 
-def trial(case, own, other):
+def trial(case, budget, own, other):
     """The two variants, and the waits of the start's launches."""
     flags = "--alias other" if own == other else f"-m {other}"
     start = [*ON_ONE_CPU, *llama_command(own, 8080, "-c", 512)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as state:
-        command = [*HWMON, "tune", "--json", "--state-dir", state, "--try", flags, "--", *start]
-        with subprocess.Popen(command, **pipes) as tune:
+        options = ["--json", "--state-dir", state, "--for", budget, "--try", flags]
+        with subprocess.Popen([*HWMON, "tune", *options, "--", *start], **pipes) as tune:
             said = tune.stderr.readline()  # a line ends each launch
             if case == "rival":
                 with subprocess.Popen([*ON_ONE_CPU, "sh", "-c", "while :; do :; done"]) as rival:
@@ -43,7 +43,7 @@ def trial(case, own, other):
             return *json.load(tune.stdout)["variants"], [*map(float, waits)]
 
 
-def main(case, trials=20):
+def main(case, trials=20, budget="5m"):
     verdicts, ratios, variances = [], [], []
     with tempfile.TemporaryDirectory() as scratch:
         models = [Path(scratch, f"{layers}.gguf") for layers in LAYERS[case]]
@@ -51,7 +51,7 @@ def main(case, trials=20):
             make_gguf.write(str(path), layers=int(path.stem))
         for _ in range(int(trials)):
             began = time.monotonic()
-            start, other, waits = trial(case, *models)
+            start, other, waits = trial(case, budget, *models)
             verdicts.append(other["verdict"])
             ratios += filter(None, [other["ratio"]])
             variances += [variance(map(math.log, waits))] if len(waits) > 1 else []

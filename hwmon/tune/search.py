@@ -4,18 +4,17 @@ Where hwmon chooses, it climbs: each step is what the best launch so far showed 
 Then the start and whatever is undecided take turns, until the interval decides.
 """
 
+import math
 from collections.abc import Collection
 
 from hwmon.servers.command import Command
 from hwmon.speed.comparison import LAUNCH_DEVIATION, Verdict
 from hwmon.tune.steps import DEFAULTS, NEGLIGIBLE_GAIN
-from hwmon.tune.variants import Variant, Variants
+from hwmon.tune.variants import LEAST_FOR_PROOF, Variant, Variants
 
-MOST_LAUNCHES = 10  # in all, where hwmon chooses; and of each variant that the owner names
-MOST_SET_ASIDE = 5  # for one variant. A machine that is never calm is not waited for
-# On each side. A machine may flip between two speeds, which a few like launches do not show. By
-# chance, two launches both beat two others once in 6 times, and three beat three once in 20.
-LEAST_FOR_PROOF = 3
+MOST_LAUNCHES = 10  # where hwmon chooses. What the owner names goes on as far as the budget allows
+# More than a variant's launches that count. A machine that is seldom calm is not waited for.
+MOST_SET_ASIDE = 5
 KEPT_FOR_PROOF = 2 * (LEAST_FOR_PROOF - 1)  # of MOST_LAUNCHES, for the start and the best
 
 
@@ -28,7 +27,7 @@ class Search:
     def next(self) -> Variant | None:
         """None once all is decided. A variant that it has just chosen has no launches yet."""
         variants = self._variants
-        if self._chooses and self._launches() >= MOST_LAUNCHES:
+        if self.most_left <= 0:
             return None
         reference, still_open = variants.reference, list(filter(self._is_open, variants.all))
         if untimed := [each for each in still_open if not variants.counted(each)]:
@@ -41,31 +40,28 @@ class Search:
                 return chosen
             rivals = sorted(rivals, key=lambda each: variants.mean(each) or 0)[:1]
         undecided = [each for each in rivals if not self._is_decided(each)]
-        return min([reference, *undecided], key=self._fresh) if undecided else None
+        return min([reference, *undecided], key=variants.counted_now) if undecided else None
 
     @property
-    def most_left(self) -> int:
+    def most_left(self) -> float:
         """Launches, apart from any that will be set aside."""
-        return MOST_LAUNCHES * (1 if self._chooses else len(self._variants.all)) - self._launches()
-
-    def _fresh(self, variant: Variant) -> int:
-        return sum(each in variant.fresh for each in self._variants.counted(variant))
-
-    def _launches(self) -> int:
-        return sum(self._fresh(each) + bool(each.failure) for each in self._variants.all)
+        variants = self._variants
+        spent = sum(variants.counted_now(each) + bool(each.failure) for each in variants.all)
+        return MOST_LAUNCHES - spent if self._chooses else math.inf
 
     def _is_open(self, variant: Variant) -> bool:
-        return not variant.failure and len(self._variants.set_aside(variant)) < MOST_SET_ASIDE
+        excess = len(self._variants.set_aside(variant)) - self._variants.counted_now(variant)
+        return not variant.failure and excess < MOST_SET_ASIDE
 
     def _is_decided(self, variant: Variant) -> bool:
         variants = self._variants
-        speed, launches = variants.speed(variant), variants.pairs(variant)
-        if speed is None or launches >= MOST_LAUNCHES:
+        if (speed := variants.speed(variant)) is None:
             return True
         # A machine drifts from hour to hour, so new launches need new ones to be held against.
-        is_paired = self._fresh(variants.reference) >= min(self._fresh(variant), LEAST_FOR_PROOF)
+        own, against = map(variants.counted_now, (variant, variants.reference))
+        is_paired = against >= min(own, LEAST_FOR_PROOF)
         is_clear = speed.verdict is Verdict.FASTER or speed.high < NEGLIGIBLE_GAIN
-        return is_clear and is_paired and launches >= LEAST_FOR_PROOF
+        return is_clear and is_paired and variants.pairs(variant) >= LEAST_FOR_PROOF
 
     def _leader(self) -> Variant:
         """The one to build on. It gives way only to a gain that drift would not explain."""

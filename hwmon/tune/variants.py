@@ -1,8 +1,10 @@
 """The commands that are being tried, and what their launches show against the starting one's."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import filterfalse
 from statistics import geometric_mean
 from typing import NamedTuple
 
@@ -11,12 +13,22 @@ from hwmon.servers.command import Command
 from hwmon.servers.engines.common.settings import is_private
 from hwmon.speed.bands import depth_scale
 from hwmon.speed.changes import Change, differences
-from hwmon.speed.comparison import Estimate, Verdict, compare_launches
+from hwmon.speed.comparison import Estimate, Verdict, Z, compare_launches
 from hwmon.tune.disturbance import TOLERATED_CPUS
 
-# The interval is looked at after every launch, and chance has a try at each look. Pocock's bound
-# for five looks is this much wider than for one (Biometrika 64, 1977: 2.41 against 1.96).
-FOR_REPEATED_LOOKS = 1.23
+# On each side. A machine may flip between two speeds, which a few like launches do not show. By
+# chance, two launches both beat two others once in 6 times, and three beat three once in 20.
+LEAST_FOR_PROOF = 3
+FIRST_BOUND = 2.5  # deviations: the `a` below for which the chance is 1 in 20
+
+
+def _for_repeated_looks(pairs: int) -> float:
+    """How much wider an interval must be, as chance has a try at it after every launch.
+
+    From the m-th pair on, the chance that a mean ever passes sqrt(a² + ln(pairs / m)) deviations
+    is about 1 - Φ(a) + aφ(a) (Robbins, Annals of Mathematical Statistics 41, 1970).
+    """
+    return math.sqrt(FIRST_BOUND**2 + math.log(max(pairs / LEAST_FOR_PROOF, 1))) / Z
 
 
 class Timed(NamedTuple):
@@ -90,12 +102,19 @@ class Variants:
         """The other work during this tuning's calmest launch."""
         return min((each.tuned.other_cpus for v in self.all for each in v.fresh), default=None)
 
-    def counted(self, variant: Variant) -> list[Timed]:
-        """Its launches that had about as much other work beside them as the calmest."""
+    def _is_calm(self) -> Callable[[Timed], bool]:
+        """Whether a launch had about as much other work beside it as the calmest."""
         usual = self.usual_cpus
         if usual is None:
             usual = min((each.tuned.other_cpus for v in self.all for each in v.timed), default=0)
-        return [e for e in variant.timed if abs(e.tuned.other_cpus - usual) <= TOLERATED_CPUS]
+        return lambda launch: abs(launch.tuned.other_cpus - usual) <= TOLERATED_CPUS
+
+    def counted(self, variant: Variant) -> list[Timed]:
+        return list(filter(self._is_calm(), variant.timed))
+
+    def counted_now(self, variant: Variant) -> int:
+        """How many of this tuning's own launches count."""
+        return sum(map(self._is_calm(), variant.fresh))
 
     def pairs(self, variant: Variant) -> int:
         """How many launches it and the reference have each had."""
@@ -103,7 +122,7 @@ class Variants:
 
     def set_aside(self, variant: Variant) -> list[str]:
         """The reason for each launch that does not count."""
-        crowded = (each for each in variant.fresh if each not in self.counted(variant))
+        crowded = filterfalse(self._is_calm(), variant.fresh)
         others = (f"other work took {each.tuned.other_cpus:.1f} CPUs" for each in crowded)
         return [*variant.disturbances, *others]
 
@@ -131,7 +150,8 @@ class Variants:
         a, b = groups[self.reference], groups[variant]
         if variant is self.reference or not (a and b):
             return None
-        return compare_launches(a, b, list(groups.values()), FOR_REPEATED_LOOKS)
+        widening = _for_repeated_looks(min(len(a), len(b)))
+        return compare_launches(a, b, list(groups.values()), widening)
 
     def speed(self, variant: Variant) -> Estimate | None:
         """How many times as fast as the start it does the whole workload."""

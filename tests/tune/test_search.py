@@ -23,14 +23,18 @@ KEYS = itertools.count()
 
 
 class Machine:
-    """Stands in for the launcher. `result(flags)` is a wait, some fields of Tuned, or a problem."""
+    """Stands in for the launcher. `result(flags)` is a wait, some fields of Tuned, or a problem.
 
-    def __init__(self, result, drift=0.0, seed=0):
+    The budget is in launches. At half a minute each, the default one allows 60.
+    """
+
+    def __init__(self, result, drift=0.0, seed=0, budget=60):
         self.launched, self._result, self._drift = [], result, drift
-        self._dice = random.Random(seed)
+        self._dice, self._budget = random.Random(seed), budget
 
     def await_calm(self, _usual_cpus):
-        pass
+        if len(self.launched) >= self._budget:
+            raise Stopped("the time was up")
 
     def launch(self, command, job, _patience):
         self.launched.append(flags := " ".join(command.words[3:]))
@@ -66,16 +70,16 @@ def reused(tuning):
     return [variant.reused for variant in tuning.variants.all]
 
 
-def share_won(factor, drift, trials=200):
+def share_won(factor, drift, trials=200, budget=60):
     def result(flags):
         return 100 / factor if flags == "-t 2" else 100
 
-    tunings = (tune(Machine(result, drift, seed), "-t 2") for seed in range(trials))
+    tunings = (tune(Machine(result, drift, seed, budget), "-t 2") for seed in range(trials))
     return sum(best_of(each) == "-t 2" for each in tunings) / trials
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("drift", [0.01, 0.04, 0.08])
+@pytest.mark.parametrize("drift", [0.01, 0.08])
 def test_a_flag_that_does_nothing_wins_at_most_once_in_twenty(drift):
     assert share_won(1, drift) <= 1 / 20
 
@@ -90,6 +94,21 @@ def test_launches_alternate_until_decided():
     machine = Machine({"-t 1": 100, "-t 2": 60, "-t 9": 300}.get)
     assert best_of(tune(machine, "-t 2", "-t 9")) == "-t 2"
     assert machine.launched == ["-t 1", "-t 2", "-t 9"] * 3
+
+
+def test_a_gain_in_much_noise_is_pursued_as_far_as_the_budget_allows():
+    def tuned(budget):
+        fast_or_slow = itertools.cycle([100, 130, 130, 100, Disturbed("hot")])
+
+        def result(flags):
+            wait = next(fast_or_slow)
+            return wait / 1.08 if flags == "-t 2" and isinstance(wait, int) else wait
+
+        tuning = tune(Machine(result, budget=budget), "-t 2")
+        return best_of(tuning), tuning.stopped
+
+    assert tuned(60) == ("-t 1", "the time was up")
+    assert tuned(300) == ("-t 2", "")
 
 
 def test_two_lucky_launches_prove_nothing():

@@ -13,9 +13,8 @@ from hwmon.outputs.terminal.runs import NOTHING, briefly, estimate_document, int
 from hwmon.servers.command import Command
 from hwmon.speed.changes import differences
 from hwmon.tune.launcher import Attempt, Disturbed
-from hwmon.tune.search import LEAST_FOR_PROOF
 from hwmon.tune.tuning import Tuning
-from hwmon.tune.variants import MEASURES, Variant, Variants, context_of
+from hwmon.tune.variants import LEAST_FOR_PROOF, MEASURES, Variant, Variants, context_of
 from hwmon.tune.workload import MOST_REPLY, Shape
 
 
