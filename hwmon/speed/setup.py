@@ -127,7 +127,7 @@ def setup_of(history: History, server: str, run: str | None = None) -> Setup:
         cards=cards,
         tuner=tuner,
         quota=history.value(cgroup.QUOTA, server),
-        seen_threads=_seen_threads(history, server, reads[-1].time),
+        seen_threads=_seen_threads(history, server, read),
         waiting=waiting_share(history, server),
         other_cpus=_other_cpus(history),
         nodes=tuple(sorted(allowed)),
@@ -141,13 +141,17 @@ def setup_of(history: History, server: str, run: str | None = None) -> Setup:
     )
 
 
-def _seen_threads(history: History, server: str, since: float) -> int | None:
-    """From the latest interval that was all decode: prefill on a GPU keeps one thread busy."""
+def _seen_threads(history: History, server: str, read: ModelRead) -> int | None:
+    """From the latest interval that was all decode: prefill on a GPU keeps one thread busy.
+
+    Their CPU time shows too few, as they may sleep while a GPU works, and their count may take in
+    a helper. If the default lies between the two, it is believed.
+    """
     totals = (history.get(metric, server) for metric in (tree.BUSY_THREADS, tree.CPU, tree.WAIT))
     busy, ran, waited = totals
     if not (busy and ran and waited):
         return None
-    recent = history.events(DecodeSpan, server)[-RECENT_SPANS:]
+    recent, since = history.events(DecodeSpan, server)[-RECENT_SPANS:], read.time
     spans = [span for span in measured(recent) if span.time > since and not span.interrupted]
     for end, start in pairwise(reversed(busy.times)):
         if not spans or end < spans[0].start:
@@ -158,7 +162,8 @@ def _seen_threads(history: History, server: str, since: float) -> int | None:
         wanted = sum((total.at(end) or 0) - (total.at(start) or 0) for total in (ran, waited))
         count = busy.at(end) or 0
         if count >= 1 and wanted >= FULLY_BUSY * count * (end - start):
-            return min(round(count), round(wanted / (end - start)) or 1)
+            fewest, default = min(count, round(wanted / (end - start)) or 1), read.processors.cores
+            return default if fewest <= default <= count else round(fewest)
     return None
 
 

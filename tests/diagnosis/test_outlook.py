@@ -11,6 +11,7 @@ from hwmon.model.outlook import Basis, Evidence, Verdict
 from hwmon.model.servers import metrics
 from hwmon.model.servers.events import RunBegan
 from hwmon.model.servers.shape import ModelUnread
+from hwmon.speed.setup import setup_of
 from tests.support.scene import Scene
 from tests.support.synthetic.setups import GIB, XEON_VM, model_read
 
@@ -85,6 +86,12 @@ def test_threads_that_no_flag_sets_are_counted_during_a_long_reply(threads, cpus
     scene.set(tree.CPU, cpus, "llama").set(tree.WAIT, 0, "llama").run(10).finish(43, 10)
     scene.set(tree.BUSY_THREADS, 0, "llama").set(tree.CPU, 0, "llama").run(10)
     assert any("num_thread 16" in gain.change for gain in scene.explain().gains) is offered
+
+
+def test_threads_that_sleep_while_the_gpu_works_are_all_counted():
+    scene = started().set(tree.BUSY_THREADS, 16, "llama").set(tree.WAIT, 0, "llama")
+    scene.set(tree.CPU, 13, "llama").run(10).finish(43, 10).run(2)  # as was seen beside an H100
+    assert setup_of(scene.engine.history, "llama").threads == 16
 
 
 def test_the_one_thread_that_feeds_a_gpu_during_prefill_is_not_the_server_s_count():
