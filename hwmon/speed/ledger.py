@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from hwmon.model.outlook import DeviceMemory
-from hwmon.servers.engines.common.tuner import Cache, Layer, Plan
+from hwmon.model.servers.shape import Offload
+from hwmon.servers.engines.common.tuner import Batching, Cache, Layer, Plan
 from hwmon.speed.ceiling import RAM
 from hwmon.speed.machine import Card
-from hwmon.speed.placement import FIT_MARGIN, LEAST_OVERHEAD, cache_bytes, scratch_bytes
+from hwmon.speed.placement import FIT_MARGIN, LEAST_OVERHEAD, cache_bytes, fill, scratch_bytes
 from hwmon.speed.setup import Setup
 
 # The driver's pool grows beyond the buffers of the load: by up to 42 MiB on an H200, and by 350 MB
@@ -68,6 +69,14 @@ def room_on(setup: Setup, card: Card) -> float:
         scratch = _modelled_scratch(setup) + setup.read.tuning.draft_bytes
     held = card.held if card.held is not None else shares.get(card.name, 0) * (placed + scratch)
     return card.free + held - scratch - FIT_MARGIN
+
+
+def placed_again(setup: Setup, batching: Batching) -> Offload:
+    """What a server that places itself would put on its cards with other batches."""
+    model, cache, offload = setup.read.model, setup.cache, setup.placement.offload
+    more = scratch_bytes(model, cache, batching) - scratch_bytes(model, cache, setup.batching)
+    placed = offload.stored + cache_bytes(model, cache, offload.blocks)
+    return fill(model, placed - more * len(setup.placement.shares), cache)
 
 
 def deal(layers: Sequence[Layer], cache: Cache, rooms: Sequence[float]) -> list[int] | None:

@@ -8,6 +8,7 @@ from hwmon.collectors.board import inventory, topology
 from hwmon.collectors.gpu import metrics as gpu
 from hwmon.collectors.memory import uncore
 from hwmon.collectors.process import cgroup, tree
+from hwmon.diagnosis.outlook import outlook
 from hwmon.model.outlook import Verdict
 from hwmon.model.servers import metrics
 from hwmon.model.servers.shape import ModelRead, Offload, Processors, Tuning
@@ -65,10 +66,10 @@ def running(flags="", shape="dense", held=0, **fields):
     return with_card(scene, held * GIB) if held else scene
 
 
-def turn(scene, prompt, seconds, cached=0, decode=12, **fields):
-    scene.run(2 * round((seconds + 60 / decode) / 2 + 1))
+def turn(scene, prompt, seconds, cached=0, decode=12, reply=60, **fields):
+    scene.run(2 * round((seconds + reply / decode) / 2 + 1))
     fields |= {"prompt_tokens": prompt, "cached_tokens": cached, "prefill_seconds": seconds}
-    return scene.finish(60, 60 / decode, depth=cached + prompt + 30, **fields).run(2)
+    return scene.finish(reply, reply / decode, depth=cached + prompt + reply // 2, **fields).run(2)
 
 
 def test_the_account_sums_the_run_and_the_figures_beside_it_are_of_one_request():
@@ -123,6 +124,18 @@ def test_on_a_full_card_a_larger_batch_comes_with_the_placement_that_makes_room(
     assert int(gain.flags[gain.flags.index("--n-cpu-moe") + 1]) > 12
     assert gain.tokens_per_second < gain.before and gain.wait_ratio < 0.7
     assert "-ngl" not in copying()["larger_batch"].flags
+
+
+def test_a_server_that_places_itself_gives_up_only_the_room_that_a_larger_batch_needs():
+    """Synthetic, after an H100 cut to 16 GiB. There -ub 2048 took 270 MiB, and saved 13%."""
+    flags = "--ctx-size 20480 --load-mode none"
+    scene = running(flags, "large_moe", held=15506 / 1024, context=20480)
+    scene.set(gpu.MEMORY_SIZE, 16 * GIB, "0")
+    for cached, prompt in ((0, 8000), (8000, 2500), (10500, 2500), (13000, 3000)):
+        turn(scene, prompt, prompt / 2357, cached, decode=43, reply=150)
+    (gain,) = (each for each in outlook(scene.engine.context, "llama", 1).gains if each.flags)
+    assert gain.id == "larger_batch" and gain.flags[0] == "-ub" and len(gain.flags) == 2
+    assert 0.8 < gain.wait_ratio < 0.95
 
 
 def prefill_findings(scene):

@@ -14,12 +14,13 @@ from hwmon.model.servers.shape import Offload
 from hwmon.servers.engines.common.tuner import Batching
 from hwmon.speed.gains import gpu
 from hwmon.speed.gains.prediction import LOOSE_SPREAD, RUN_SPREAD, Factor, Fit
+from hwmon.speed.ledger import placed_again
 from hwmon.speed.placement import FIT_MARGIN
 from hwmon.speed.setup import Setup
 from hwmon.speed.wait import is_long
 
 MICRO_BATCHES = (1024, 2048, 4096)
-NEARLY_AS_GOOD = 1.1  # a larger batch must shorten prefill by this much more, for its memory
+NEARLY_AS_GOOD = 1.1  # a larger batch must shorten the wait by this much more, for its memory
 LEAST_ON_GPU = 32  # tokens. A smaller batch stays on the CPU, and copies nothing
 # Scratch for each token of a micro-batch: its activations and logits, and its row of the mask.
 # These are the largest that any build takes, as the server must still load.
@@ -107,14 +108,19 @@ def _with_batch(fit: Fit, copying: Copying, batching: Batching) -> Gain | None:
     cards = [card for card in setup.cards if card.name in setup.placement.shares]
     if all(card.free >= scratch + FIT_MARGIN / 2 for card in cards):
         return fit.unchanged("larger_batch", change, copying.speedup(batching, offload), cost)
-    smaller = gpu.best_placement(fit, setup.cache, scratch) if fit.can_predict else None
-    if smaller is None:
+    if not fit.can_predict:
         return None
-    cost += f", so {units.size(offload.stored - smaller.offload.stored)} more weights stay in RAM"
-    if setup.read.tuning.offload or not setup.read.tuning.context:  # or it makes the room itself
-        change = change.and_also(smaller.change)
-    prefill = copying.speedup(batching, smaller.offload)
-    return fit.gain("larger_batch", change, moved=smaller.reads, prefill=prefill, cost=cost)
+    # A server that places itself gives up only what it needs. Flags must suit the worst build.
+    if setup.read.tuning.context and not setup.read.tuning.offload:
+        left = placed_again(setup, batching)
+        reads = setup.reads(fit.decode.depth, left)
+    elif move := gpu.best_placement(fit, setup.cache, scratch):
+        change, left, reads = change.and_also(move.change), move.offload, move.reads
+    else:
+        return None
+    cost += f", and about {units.size(offload.stored - left.stored)} more weights stay in RAM"
+    prefill = copying.speedup(batching, left)
+    return fit.gain("larger_batch", change, moved=reads, prefill=prefill, cost=cost)
 
 
 def pinned_weights(fit: Fit) -> Iterator[Gain]:

@@ -75,5 +75,10 @@ def llama(blocks=32, width=4096, feed_forward=14336, experts=0, used=0, vocabula
     return keys, tensors
 
 
+def large_moe():
+    """About the shape of Qwen3-30B-A3B."""
+    return llama(blocks=48, width=2048, feed_forward=768, experts=128, used=8, vocabulary=151_936)
+
+
 def small_moe():
     return llama(blocks=24, width=2048, feed_forward=1024, experts=64, used=8)

@@ -24,7 +24,7 @@ from tests.support.synthetic import headers
 
 GIB = 2**30
 SIXTEEN_CORES = Processors(cores=16, cpus=16, allowed_cores=16, allowed_cpus=16, uses_gpu=False)
-SHAPES = {"dense": headers.llama, "moe": headers.small_moe}
+SHAPES = {"dense": headers.llama, "moe": headers.small_moe, "large_moe": headers.large_moe}
 
 
 def measured(gigabytes_by_threads, node=0):
