@@ -78,6 +78,7 @@ class Tuned(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     command: str = ""  # checksums: launches that share both can be pooled
     work: str = ""
+    tuning: str = ""  # the same for launches that took turns
     wait_seconds: _Amount  # summed over the workload's requests
     first_token_seconds: _Amount  # their mean
     context: _Count | None = None

@@ -13,8 +13,7 @@ from hwmon.tune.steps import DEFAULTS, NEGLIGIBLE_GAIN
 from hwmon.tune.variants import LEAST_FOR_PROOF, Variant, Variants
 
 MOST_LAUNCHES = 10  # where hwmon chooses. What the owner names goes on as far as the budget allows
-# More than a variant's launches that count. A machine that is seldom calm is not waited for.
-MOST_SET_ASIDE = 5
+MOST_SET_ASIDE = 5  # in a row, for one variant. A machine that is never calm is not waited for
 KEPT_FOR_PROOF = 2 * (LEAST_FOR_PROOF - 1)  # of MOST_LAUNCHES, for the start and the best
 
 
@@ -50,18 +49,13 @@ class Search:
         return MOST_LAUNCHES - spent if self._chooses else math.inf
 
     def _is_open(self, variant: Variant) -> bool:
-        excess = len(self._variants.set_aside(variant)) - self._variants.counted_now(variant)
-        return not variant.failure and excess < MOST_SET_ASIDE
+        return not variant.failure and variant.spoiled < MOST_SET_ASIDE
 
     def _is_decided(self, variant: Variant) -> bool:
-        variants = self._variants
-        if (speed := variants.speed(variant)) is None:
-            return True
-        # A machine drifts from hour to hour, so new launches need new ones to be held against.
-        own, against = map(variants.counted_now, (variant, variants.reference))
-        is_paired = against >= min(own, LEAST_FOR_PROOF)
-        is_clear = speed.verdict is Verdict.FASTER or speed.high < NEGLIGIBLE_GAIN
-        return is_clear and is_paired and variants.pairs(variant) >= LEAST_FOR_PROOF
+        speed = self._variants.speed(variant)
+        if speed is None or self._variants.pairs(variant) < LEAST_FOR_PROOF:
+            return False
+        return speed.verdict is Verdict.FASTER or speed.high < NEGLIGIBLE_GAIN
 
     def _leader(self) -> Variant:
         """The one to build on. It gives way only to a gain that drift would not explain."""

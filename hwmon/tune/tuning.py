@@ -1,6 +1,7 @@
 """A whole tuning: the search's launches, within a budget, and each one kept as a run."""
 
 import re
+import secrets
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -55,6 +56,7 @@ class Tuning:
         self.stopped = ""  # why it ended early
         self.request, self._stored = request, stored
         self._earlier = reuse.reusable(stored)
+        self._id = secrets.token_hex(6)
         self._context: int | None = None  # the start's
         barred = TRADES if request.text else (*TRADES, DRAFTS)
         self._search = Search(self.variants, request.leaves_choice, barred)
@@ -79,9 +81,10 @@ class Tuning:
                 launcher.await_calm(self.variants.usual_cpus if is_crowded else None)
                 if time.monotonic() + self._seconds_of(variant) > deadline:
                     raise Stopped("the time was up")
-                end(self._launch(launcher, variant))
+                end(attempt := self._launch(launcher, variant))
                 counted = self.variants.counted(variant)
                 is_crowded = any(launch not in counted for launch in variant.fresh[-1:])
+                variant.spoiled = variant.spoiled + 1 if attempt.problem or is_crowded else 0
         except Stopped as stop:
             self.stopped = str(stop)
 
@@ -143,7 +146,8 @@ class Tuning:
         if isinstance(problem, Disturbed):
             variant.disturbances.append(str(problem))
         elif run and run.tuned:
-            tuned = replace(run.tuned, command=reuse.checksum(variant.command), work=self._work())
+            command = reuse.checksum(variant.command)
+            tuned = replace(run.tuned, command=command, work=self._work(), tuning=self._id)
             run = replace(run, tuned=tuned)
             variant.timed.append(Timed(run, tuned))
         else:
@@ -154,7 +158,7 @@ class Tuning:
     def has_answer(self) -> bool:
         """Whether some settings were timed, and held against others if there were any."""
         variants = self.variants
-        settled = [each for each in variants.all if each.failure or variants.counted(each)]
+        settled = [each for each in variants.all if each.failure or variants.pairs(each)]
         is_alone = len(variants.all) == 1 and not (self.stopped or self.why_no_steps)
         return bool(variants.counted(variants.best)) and (is_alone or len(settled) > 1)
 

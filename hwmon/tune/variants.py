@@ -41,6 +41,10 @@ class Timed(NamedTuple):
 Measure = Callable[[Timed], float | None]
 
 
+def _values(launches: Sequence[Timed], measure: Measure) -> list[float]:
+    return list(filter(None, map(measure, launches)))
+
+
 def wait_of(launch: Timed) -> float:
     return launch.tuned.wait_seconds
 
@@ -77,6 +81,7 @@ class Variant:
     is_named: bool = True  # by the owner, and not chosen by hwmon
     timed: list[Timed] = field(default_factory=list)
     disturbances: list[str] = field(default_factory=list)  # of the launches that they cut short
+    spoiled: int = 0  # its latest launches in a row that were set aside at once
     failure: str = ""
     reused: int = 0  # the first so many of `timed` are from an earlier tuning
 
@@ -116,9 +121,18 @@ class Variants:
         """How many of this tuning's own launches count."""
         return sum(map(self._is_calm(), variant.fresh))
 
+    def _sides(self, variant: Variant) -> list[list[Timed]]:
+        """The reference's launches and its own, from the tunings in which both took turns.
+
+        A machine drifts from hour to hour, and only taking turns keeps that out of the answer.
+        """
+        sides = [self.counted(each) for each in (self.reference, variant)]
+        shared = set.intersection(*({each.tuned.tuning for each in side} for side in sides))
+        return [[each for each in side if each.tuned.tuning in shared] for side in sides]
+
     def pairs(self, variant: Variant) -> int:
-        """How many launches it and the reference have each had."""
-        return min(len(self.counted(each)) for each in (self.reference, variant))
+        """How many launches it and the reference have each had, side by side."""
+        return min(map(len, self._sides(variant)))
 
     def set_aside(self, variant: Variant) -> list[str]:
         """The reason for each launch that does not count."""
@@ -137,21 +151,17 @@ class Variants:
             )
         ]
 
-    def _values(self, variant: Variant, measure: Measure) -> list[float]:
-        return list(filter(None, map(measure, self.counted(variant))))
-
     def mean(self, variant: Variant, measure: Measure = wait_of) -> float | None:
-        values = self._values(variant, measure)
+        values = _values(self.counted(variant), measure)
         return geometric_mean(values) if values else None
 
     def against_start(self, variant: Variant, measure: Measure = wait_of) -> Estimate | None:
         """Its measure over the start's. Every variant's repeats show how launches drift."""
-        groups = {each: self._values(each, measure) for each in self.all}
-        a, b = groups[self.reference], groups[variant]
+        groups = [_values(self.counted(each), measure) for each in self.all]
+        a, b = (_values(side, measure) for side in self._sides(variant))
         if variant is self.reference or not (a and b):
             return None
-        widening = _for_repeated_looks(min(len(a), len(b)))
-        return compare_launches(a, b, list(groups.values()), widening)
+        return compare_launches(a, b, groups, _for_repeated_looks(min(len(a), len(b))))
 
     def speed(self, variant: Variant) -> Estimate | None:
         """How many times as fast as the start it does the whole workload."""

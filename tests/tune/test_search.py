@@ -215,6 +215,26 @@ def test_old_launches_neither_use_up_the_search_nor_stand_in_for_alternating():
     assert again.launched == ["-t 1 -ub 9", "-t 1", *["-t 1", "-t 1 -ub 9"] * 2]
 
 
+def test_a_machine_that_has_got_faster_since_the_last_tuning_makes_no_flag_a_gain():
+    tune(first := Machine(lambda _: 100, drift=0.08), "-t 2")
+    assert first.launched.count("-t 1") == 30
+    tuning = tune(Machine(lambda _: 70), "-t 3", stored=first.runs)
+    assert best_of(tuning) == "-t 1" and tuning.variants.speed(tuning.variants.all[1]).ratio == 1
+
+
+def test_a_variant_that_never_took_turns_with_the_start_is_no_answer():
+    tune(first := Machine(lambda _: 100), "-t 2")
+    assert not tune(Machine(lambda _: 70, budget=1), "-t 3", stored=first.runs).has_answer
+
+
+def test_when_other_work_ends_the_launches_beside_it_are_made_again():
+    others = itertools.chain([1000] * 20, itertools.repeat(0))
+    machine = Machine(lambda _: {"wait": 100, "other_cpus": next(others)}, drift=0.08)
+    tuning = tune(machine, "-t 2")
+    assert [len(tuning.variants.set_aside(each)) for each in tuning.variants.all] == [10, 10]
+    assert tuning.has_answer
+
+
 def test_a_start_that_does_not_fit_is_left_to_place_itself():
     def result(flags):
         return LaunchFailed("no room") if "-ngl" in flags else 100

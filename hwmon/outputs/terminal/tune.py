@@ -119,16 +119,18 @@ def _verdicts(variants: Variants) -> Iterator[list[Line]]:
 
 
 def _notes(tuning: Tuning) -> Iterator[str]:
-    if reused := sum(variant.reused for variant in tuning.variants.all):
+    variants = tuning.variants
+    if reused := sum(len(variants.counted(v)) - variants.counted_now(v) for v in variants.all):
         yield f"Of these launches, {reused} had been measured before."
+        yield "A change is judged only on the tunings in which it took turns with the start."
     if tuning.why_no_steps:
         yield f"hwmon cannot choose what to try next, as {tuning.why_no_steps}. Give --try."
-    best, reference = tuning.variants.best, tuning.variants.reference
-    if best is not reference and tuning.variants.pairs(best) < LEAST_FOR_PROOF:
+    best, reference = variants.best, variants.reference
+    if best is not reference and variants.pairs(best) < LEAST_FOR_PROOF:
         yield f"The best is not proven: that takes {LEAST_FOR_PROOF} launches a side."
     if tuning.stopped:
         yield f"It stopped early, as {tuning.stopped}. Run it again to go on from here."
-    runs = (launch.run for variant in tuning.variants.all for launch in variant.timed)
+    runs = (launch.run for variant in variants.all for launch in variant.timed)
     if not tuning.request.text and any(run.drafted for run in runs):
         yield "Its drafts were made on filler. For your own speeds, give --prompt FILE."
 
