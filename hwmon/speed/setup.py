@@ -144,8 +144,8 @@ def setup_of(history: History, server: str, run: str | None = None) -> Setup:
 def _seen_threads(history: History, server: str, read: ModelRead) -> int | None:
     """From the latest interval that was all decode: prefill on a GPU keeps one thread busy.
 
-    Their CPU time shows too few, as they may sleep while a GPU works, and their count may take in
-    a helper. If the default lies between the two, it is believed.
+    One of the busy threads may be a helper. CPU time cannot rule that out, as the others may sleep
+    while a GPU works, so a count that is the default is believed.
     """
     totals = (history.get(metric, server) for metric in (tree.BUSY_THREADS, tree.CPU, tree.WAIT))
     busy, ran, waited = totals
@@ -160,10 +160,10 @@ def _seen_threads(history: History, server: str, read: ModelRead) -> int | None:
         if decoding < ALL_DECODE * (end - start):
             continue
         wanted = sum((total.at(end) or 0) - (total.at(start) or 0) for total in (ran, waited))
-        count = busy.at(end) or 0
+        count = round(busy.at(end) or 0)
         if count >= 1 and wanted >= FULLY_BUSY * count * (end - start):
-            fewest, default = min(count, round(wanted / (end - start)) or 1), read.processors.cores
-            return default if fewest <= default <= count else round(fewest)
+            all_work = count == read.processors.cores or round(wanted / (end - start)) >= count
+            return count if all_work else count - 1
     return None
 
 

@@ -88,10 +88,11 @@ def test_threads_that_no_flag_sets_are_counted_during_a_long_reply(threads, cpus
     assert any("num_thread 16" in gain.change for gain in scene.explain().gains) is offered
 
 
-def test_threads_that_sleep_while_the_gpu_works_are_all_counted():
-    scene = started().set(tree.BUSY_THREADS, 16, "llama").set(tree.WAIT, 0, "llama")
-    scene.set(tree.CPU, 13, "llama").run(10).finish(43, 10).run(2)  # as was seen beside an H100
-    assert setup_of(scene.engine.history, "llama").threads == 16
+@pytest.mark.parametrize(("busy", "cpus", "threads"), [(16, 13, 16), (17, 14, 16), (2, 1.3, 1)])
+def test_threads_that_sleep_while_the_gpu_works_count_and_a_helper_does_not(busy, cpus, threads):
+    scene = started().set(tree.BUSY_THREADS, busy, "llama").set(tree.WAIT, 0, "llama")
+    scene.set(tree.CPU, cpus, "llama").run(10).finish(43, 10).run(2)
+    assert setup_of(scene.engine.history, "llama").threads == threads
 
 
 def test_the_one_thread_that_feeds_a_gpu_during_prefill_is_not_the_server_s_count():
