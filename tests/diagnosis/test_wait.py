@@ -126,16 +126,26 @@ def test_on_a_full_card_a_larger_batch_comes_with_the_placement_that_makes_room(
     assert "-ngl" not in copying()["larger_batch"].flags
 
 
-def test_a_server_that_places_itself_gives_up_only_the_room_that_a_larger_batch_needs():
+def larger_batch_on_a_full_card(free_mib, flags=""):
     """Synthetic, after an H100 cut to 16 GiB. There -ub 2048 took 270 MiB, and saved 13%."""
-    flags = "--ctx-size 20480 --load-mode none"
-    scene = running(flags, "large_moe", held=15506 / 1024, context=20480)
+    flags += " --ctx-size 20480 --load-mode none"
+    scene = running(flags, "large_moe", held=16 - free_mib / 1024, context=20480)
     scene.set(gpu.MEMORY_SIZE, 16 * GIB, "0")
     for cached, prompt in ((0, 8000), (8000, 2500), (10500, 2500), (13000, 3000)):
         turn(scene, prompt, prompt / 2357, cached, decode=43, reply=150)
-    (gain,) = (each for each in outlook(scene.engine.context, "llama", 1).gains if each.flags)
-    assert gain.id == "larger_batch" and gain.flags[0] == "-ub" and len(gain.flags) == 2
+    gains = outlook(scene.engine.context, "llama", 1).gains
+    return next((each for each in gains if each.id == "larger_batch"), None)
+
+
+@pytest.mark.parametrize("free_mib", [878, 1100])
+def test_a_server_that_places_itself_gives_up_only_the_room_that_a_larger_batch_needs(free_mib):
+    gain = larger_batch_on_a_full_card(free_mib)
+    assert gain.flags[::2] == ("-ub",) and gain.tokens_per_second < gain.before
     assert 0.8 < gain.wait_ratio < 0.95
+
+
+def test_a_server_that_was_told_not_to_place_itself_is_not_expected_to_make_room():
+    assert larger_batch_on_a_full_card(512) and not larger_batch_on_a_full_card(512, "--fit off")
 
 
 def prefill_findings(scene):

@@ -100,21 +100,19 @@ def larger_batch(fit: Fit) -> Iterator[Gain]:
 
 
 def _with_batch(fit: Fit, copying: Copying, batching: Batching) -> Gain | None:
-    setup, offload = fit.setup, fit.setup.placement.offload
+    setup, offload, tuning = fit.setup, fit.setup.placement.offload, fit.setup.read.tuning
     context = max(setup.cache.tokens, fit.decode.depth)
     scratch = (batching.micro - setup.batching.micro) * (SCRATCH_BYTES + MASK_BYTES * context)
     change = setup.tuner.micro_batch(batching, setup.batching)
     cost = f"It takes up to {units.size(scratch)} more of each card's memory"
     cards = [card for card in setup.cards if card.name in setup.placement.shares]
-    if all(card.free >= scratch + FIT_MARGIN / 2 for card in cards):
-        return fit.unchanged("larger_batch", change, copying.speedup(batching, offload), cost)
-    if not fit.can_predict:
-        return None
     # A server that places itself gives up only what it needs. Flags must suit the worst build.
-    if setup.read.tuning.context and not setup.read.tuning.offload:
+    if fit.can_predict and tuning.context and setup.tuner.places_itself(tuning, setup.run):
         left = placed_again(setup, batching)
         reads = setup.reads(fit.decode.depth, left)
-    elif move := gpu.best_placement(fit, setup.cache, scratch):
+    elif all(card.free >= scratch + FIT_MARGIN / 2 for card in cards):
+        return fit.unchanged("larger_batch", change, copying.speedup(batching, offload), cost)
+    elif fit.can_predict and (move := gpu.best_placement(fit, setup.cache, scratch)):
         change, left, reads = change.and_also(move.change), move.offload, move.reads
     else:
         return None

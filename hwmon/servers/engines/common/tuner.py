@@ -135,6 +135,10 @@ class Tuner(Protocol):
     def flash_attention(self) -> Change:
         return Change("Try it with flash attention")
 
+    def places_itself(self, tuning: Tuning, run: RunBegan | None) -> bool:
+        """Whether, at each start, it puts on its cards as many weights as there is room for."""
+        return False
+
     def same_context(self, read: ModelRead, cache: Cache) -> tuple[str, ...]:
         """The flags that keep a context which the server chose."""
         return ()

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from hwmon.model.servers.shape import ModelRead
 from hwmon.model.spans import DEEPEST
 from hwmon.servers.engines.common.engine import Costly, Engine, Remedies
-from hwmon.servers.engines.common.launch import OFF, Launch
+from hwmon.servers.engines.common.launch import Launch
 from hwmon.servers.engines.llama_cpp.adapter import Llama
 from hwmon.servers.engines.llama_cpp.errors import EXITS
 from hwmon.servers.engines.llama_cpp.options import DRAFT_MODELS, OPTIONS
-from hwmon.servers.engines.llama_cpp.placement import OVERRIDING
+from hwmon.servers.engines.llama_cpp.placement import placed_by_hand
 from hwmon.servers.engines.llama_cpp.router import Router
 from hwmon.servers.engines.llama_cpp.sleep import sleeps_when_idle
 from hwmon.servers.engines.llama_cpp.tuner import PLACING, LlamaTuner
@@ -33,10 +33,7 @@ def _outgrows_a_window(read: ModelRead | None) -> bool:
 
 
 def _less_gpu_memory(launch: Launch) -> str:
-    """--fit leaves alone a model that was placed by hand, even in part."""
-    placed = launch.given("--n-gpu-layers", "--tensor-split") + launch.switched_on(*OVERRIDING)
-    names = [option.spelling for option in placed if option.value not in ("auto", "-1")]
-    names += [f"--fit {fit}"] if (fit := launch.value("--fit")) in OFF else []
+    names = placed_by_hand(launch)
     smaller = "a lower -c or -ub, or a higher --fit-target"
     if not names and (launch.flags or launch.variables):
         return f"Start it with {smaller}."

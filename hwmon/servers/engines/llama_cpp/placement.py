@@ -54,6 +54,13 @@ def tuning_of(
     )
 
 
+def placed_by_hand(launch: Launch) -> list[str]:
+    """The flags that stop --fit, which leaves alone a model that was placed even in part."""
+    placed = launch.given("--n-gpu-layers", "--tensor-split") + _overriding(launch)
+    names = [option.spelling for option in placed if option.value not in ("auto", "-1")]
+    return [*names, f"--fit {fit}"] if (fit := launch.value("--fit")) in OFF else names
+
+
 def _overriding(launch: Launch) -> list[Option]:
     """`--n-cpu-moe 0` still turns --fit off."""
     uses = launch.given(*OVERRIDING)

@@ -16,6 +16,7 @@ from hwmon.servers.engines.llama_cpp.placement import (
     OVERRIDING,
     blocks_with_cpu_experts,
     layers_on_gpu,
+    placed_by_hand,
 )
 
 CUSTOMARY_ALL = 99  # what people write for "every layer"
@@ -77,11 +78,14 @@ class LlamaTuner:
     def on_gpus(self, buffers: Mapping[str, int]) -> int:
         return sum(size for buffer, size in buffers.items() if not is_ram(buffer))
 
+    def places_itself(self, tuning: Tuning, run: RunBegan | None) -> bool:
+        return not (tuning.offload or placed_by_hand(_launch(run))) and _can_fit(tuning, run)
+
     def placement(self, read: ModelRead, run: RunBegan | None, proposal: Proposal) -> Change:
         plan, cache, tuning = proposal.plan, proposal.cache, read.tuning
         context = ["-c", str(cache.tokens * cache.streams)]
-        if proposal.is_smaller and tuning.offload is None and _can_fit(tuning, run):
-            return _with(*context).because(proposal.fits)  # it places itself
+        if proposal.is_smaller and self.places_itself(tuning, run):
+            return _with(*context).because(proposal.fits)
         has_all, without = plan.layers == read.model.layers, tuning.keeping_in_ram
         flags = ["-ngl", str(max(plan.layers, CUSTOMARY_ALL) if has_all else plan.layers)]
         flags += ["--n-cpu-moe", str(plan.cpu_moe)] * bool(plan.cpu_moe)
