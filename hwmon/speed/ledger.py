@@ -7,7 +7,14 @@ from hwmon.model.servers.shape import Offload
 from hwmon.servers.engines.common.tuner import Batching, Cache, Layer, Plan
 from hwmon.speed.ceiling import RAM
 from hwmon.speed.machine import Card
-from hwmon.speed.placement import FIT_MARGIN, LEAST_OVERHEAD, cache_bytes, fill, scratch_bytes
+from hwmon.speed.placement import (
+    FIT_MARGIN,
+    LEAST_OVERHEAD,
+    cache_bytes,
+    fill,
+    placed_bytes,
+    scratch_bytes,
+)
 from hwmon.speed.setup import Setup
 
 # The driver's pool grows beyond the buffers of the load: by up to 42 MiB on an H200, and by 350 MB
@@ -61,7 +68,7 @@ def room_on(setup: Setup, card: Card) -> float:
     model, shares = setup.read.model, setup.placement.shares
     # Where the placement is a range, its low end promises no room that may be scratch.
     present = (*setup.placement.bounds, setup.placement.offload)[0]
-    placed = present.stored + cache_bytes(model, setup.cache, present.blocks)
+    placed = placed_bytes(model, setup.cache, present)
     holdings = [each.held for each in setup.cards if each.name in shares and each.held]
     if card.name in shares and holdings:
         scratch = max((sum(holdings) - placed) / len(holdings), LEAST_OVERHEAD)
@@ -75,8 +82,8 @@ def placed_again(setup: Setup, batching: Batching) -> Offload:
     """What a server that places itself would put on its cards with other batches."""
     model, cache, offload = setup.read.model, setup.cache, setup.placement.offload
     more = scratch_bytes(model, cache, batching) - scratch_bytes(model, cache, setup.batching)
-    placed = offload.stored + cache_bytes(model, cache, offload.blocks)
-    return fill(model, placed - more * len(setup.placement.shares), cache)
+    room = placed_bytes(model, cache, offload) - more * len(setup.placement.shares)
+    return fill(model, room, cache)
 
 
 def deal(layers: Sequence[Layer], cache: Cache, rooms: Sequence[float]) -> list[int] | None:

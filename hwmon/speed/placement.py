@@ -126,6 +126,11 @@ def cache_bytes(model: Model, cache: Cache, blocks: int) -> float:
     return 0 if cache.in_ram else sum(map(cache.size, model.blocks[len(model.blocks) - blocks :]))
 
 
+def placed_bytes(model: Model, cache: Cache, offload: Offload) -> float:
+    """What those weights and their blocks' contexts take on GPUs."""
+    return offload.stored + cache_bytes(model, cache, offload.blocks)
+
+
 def scratch_bytes(model: Model, cache: Cache, batching: Batching, is_split: bool = True) -> float:
     """What a card needs besides weights and context. `is_split`: some weights are in RAM."""
     block = model.blocks[-1]
@@ -147,7 +152,7 @@ def with_size_seen(
 
     def taken(cache: Cache) -> float:
         scratch = len(held) * scratch_bytes(read.model, cache, batching, is_split)
-        return offload.stored + cache_bytes(read.model, cache, offload.blocks) + scratch
+        return placed_bytes(read.model, cache, offload) + scratch
 
     if cache.in_ram or not (held and offload.blocks) or taken(large) <= taken(small):
         return cache
