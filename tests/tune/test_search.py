@@ -14,9 +14,11 @@ from hwmon.model.servers.events import RunBegan
 from hwmon.outputs.terminal import screen
 from hwmon.outputs.terminal import tune as output
 from hwmon.servers.command import Command
+from hwmon.speed.comparison import Z
 from hwmon.tune.launcher import Attempt, Disturbed, LaunchFailed, Stopped
 from hwmon.tune.search import MOST_LAUNCHES
 from hwmon.tune.tuning import Request, Tuning
+from hwmon.tune.variants import LEAST_FOR_PROOF, _for_repeated_looks
 
 START = Command.of(["llama-server", "-m", "a.gguf", "-t", "1"])
 KEYS = itertools.count()
@@ -70,16 +72,16 @@ def reused(tuning):
     return [variant.reused for variant in tuning.variants.all]
 
 
-def share_won(factor, drift, trials=200, budget=60):
+def share_won(factor, drift, trials=200):
     def result(flags):
         return 100 / factor if flags == "-t 2" else 100
 
-    tunings = (tune(Machine(result, drift, seed, budget), "-t 2") for seed in range(trials))
+    tunings = (tune(Machine(result, drift, seed), "-t 2") for seed in range(trials))
     return sum(best_of(each) == "-t 2" for each in tunings) / trials
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("drift", [0.01, 0.08])
+@pytest.mark.parametrize("drift", [0.01, 0.04, 0.08])
 def test_a_flag_that_does_nothing_wins_at_most_once_in_twenty(drift):
     assert share_won(1, drift) <= 1 / 20
 
@@ -88,6 +90,18 @@ def test_a_flag_that_does_nothing_wins_at_most_once_in_twenty(drift):
 @pytest.mark.parametrize("drift", [0.01, 0.04])
 def test_a_gain_of_8_percent_is_called_eight_times_in_ten(drift):
     assert share_won(1.08, drift) >= 8 / 10
+
+
+def test_however_long_it_goes_on_chance_wins_at_most_once_in_twenty():
+    dice, looks = random.Random(0), range(1, 1001)
+    bounds = [Z * _for_repeated_looks(pairs) * math.sqrt(pairs) for pairs in looks]
+
+    def wins():
+        sums = itertools.accumulate(dice.gauss(0, 1) for _ in looks)
+        passed = [total > bound for total, bound in zip(sums, bounds, strict=True)]
+        return any(passed[LEAST_FOR_PROOF - 1 :])
+
+    assert sum(wins() for _ in range(1000)) <= 1000 / 20
 
 
 def test_launches_alternate_until_decided():
